@@ -1,0 +1,61 @@
+"""Risk scores from evidence or class probabilities. Higher is always riskier.
+
+`evidence` and `probabilities` have shape (n, k); `predicted` holds n class indices.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import entr
+
+from bcare.errors import UserError
+
+Floats = NDArray[np.float64]
+
+
+def _marked(evidence: ArrayLike, predicted: ArrayLike) -> tuple[Floats, NDArray[np.bool_]]:
+    values, chosen = np.asarray(evidence, dtype=float), np.asarray(predicted)
+    if values.ndim != 2 or values.shape[1] < 2 or chosen.shape != values.shape[:1]:
+        raise UserError(
+            "evidence must have shape (n, k), with k at least 2, and predicted shape (n,), "
+            f"but they have {values.shape} and {chosen.shape}."
+        )
+    classes = np.arange(values.shape[1])
+    if chosen.dtype.kind not in "iuf" or not np.isin(chosen, classes).all():
+        raise UserError(f"predicted must hold class indices from 0 to {classes[-1]}.")
+    return values, chosen[:, None] == classes
+
+
+def support(evidence: ArrayLike, predicted: ArrayLike) -> Floats:
+    """S: the evidence for the predicted class."""
+    values, is_predicted = _marked(evidence, predicted)
+    return values[is_predicted]
+
+
+def alternative(evidence: ArrayLike, predicted: ArrayLike) -> Floats:
+    """A: the strongest evidence for any other class."""
+    values, is_predicted = _marked(evidence, predicted)
+    return np.asarray(np.where(is_predicted, -np.inf, values).max(axis=1))
+
+
+def risk(evidence: ArrayLike, predicted: ArrayLike) -> Floats:
+    """B-CARE's risk, A - S. It is NaN where any of a row's evidence is."""
+    return alternative(evidence, predicted) - support(evidence, predicted)
+
+
+def levels(values: ArrayLike, cut_points: Sequence[float]) -> Floats:
+    """How many of the rising cut points each value reaches. NaN stays NaN."""
+    values = np.asarray(values, dtype=float)
+    return np.where(np.isnan(values), np.nan, np.digitize(values, cut_points))
+
+
+def msp(probabilities: ArrayLike) -> Floats:
+    """One minus the maximum softmax probability."""
+    return np.asarray(1 - np.asarray(probabilities, dtype=float).max(axis=1))
+
+
+def entropy(probabilities: ArrayLike) -> Floats:
+    """Each row's entropy, in nats."""
+    # Sorted, so that rows with the same probabilities in another order tie exactly.
+    return np.asarray(entr(np.sort(np.asarray(probabilities, dtype=float), axis=1)).sum(axis=1))
