@@ -1,0 +1,24 @@
+"""Where the shipped book and data are, and where new work is written."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries the book inside the package; a checkout has it two folders up.
+HOME = _PACKAGE / "home" if (_PACKAGE / "home").is_dir() else _PACKAGE.parents[1]
+DATA = HOME / "data"
+
+
+def work() -> Path:
+    """The folder for downloads, cached calls and new tables: `BCARE_WORK`, or the user's cache."""
+    return Path(os.environ.get("BCARE_WORK") or platformdirs.user_cache_dir("bcare")).expanduser()
+
+
+def replace(path: Path, text: str) -> None:
+    """Write a UTF-8 file in one step, so that a reader or a crash never meets half of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_text(text, encoding="utf-8", newline="")
+    draft.replace(path)
