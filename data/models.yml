@@ -1,0 +1,8 @@
+# The hub commits that the recorded tables were made with. `int8` marks a model that was
+# measured to keep its ranking at that precision; flan-t5-small, for one, does not.
+google/flan-t5-small: {revision: 0fc9ddf78a1e988dac52e2dac162b0ede4fd74ab, causal: false}
+google/flan-t5-base: {revision: 7bcac572ce56db69c1ea7c8af255c5d7c9672fc2, causal: false}
+google/flan-t5-large: {revision: 0613663d0d48ea86ba8cb3d7a44f0f65dc596a2a, causal: false, int8: true}
+HuggingFaceTB/SmolLM2-135M-Instruct: {revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac, causal: true}
+HuggingFaceTB/SmolLM2-360M-Instruct: {revision: a10cc1512eabd3dde888204e902eca88bddb4951, causal: true}
+HuggingFaceTB/SmolLM2-1.7B-Instruct: {revision: 31b70e2e869a7173562077fd711b654946d38674, causal: true}

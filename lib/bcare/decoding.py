@@ -1,0 +1,141 @@
+"""Teacher forcing and sampling with a transformers network, causal or sequence-to-sequence."""
+
+import copy
+import functools
+import inspect
+from itertools import takewhile
+from typing import Any
+
+import torch
+from transformers import TopPLogitsWarper
+
+from bcare.calls import Generate
+
+# Tokens in a batch, counting a shared prefix once per sequence, since its cache is copied.
+BATCH_TOKENS = 3072
+
+
+class Network:
+    """Runs a batch of contexts, then extends them one token at a time."""
+
+    def __init__(self, module: Any) -> None:
+        self.module = module
+        self.causal = not module.config.is_encoder_decoder
+        accepted = inspect.signature(module.forward).parameters
+        self._cache_name = "cache" if "cache" in accepted else "past_key_values"
+        self._optional = {"position_ids", "logits_to_keep"} & set(accepted)
+        self._prefix = functools.lru_cache(maxsize=4)(self._read_prefix)
+        self._cache: Any = None
+        self._mask = self._encoded = torch.empty(0)
+
+    def batch_size(self, tokens: int) -> int:
+        """How many requests of this many tokens to run together."""
+        # Recurrent layers and sliding windows would count the padding that follows the prefix.
+        window = getattr(self.module.config.get_text_config(), "sliding_window", None) or tokens
+        if getattr(self.module, "_is_stateful", False) or tokens > window:
+            return 1
+        return max(1, BATCH_TOKENS // tokens)
+
+    def _tensor(self, values: Any) -> torch.Tensor:
+        return torch.tensor(values, dtype=torch.long, device=self.module.device)
+
+    def _forward(self, ids: torch.Tensor) -> torch.Tensor:
+        inputs = {self._cache_name: self._cache, "use_cache": True}
+        if self.causal:
+            positions = (self._mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+            optional = {"position_ids": positions, "logits_to_keep": 1}
+            inputs |= {"input_ids": ids} | {name: optional[name] for name in self._optional}
+        else:
+            inputs |= {"decoder_input_ids": ids, "encoder_outputs": (self._encoded,)}
+        output = self.module(attention_mask=self._mask, **inputs)
+        self._cache = output[self._cache_name]
+        return torch.log_softmax(output.logits[:, -1].float(), dim=-1).cpu()
+
+    def _read_prefix(self, ids: tuple[int, ...]) -> Any:
+        self._cache, self._mask = None, self._tensor([[1] * len(ids)])
+        self._forward(self._tensor([ids]))
+        return self._cache
+
+    def _start(self, contexts: list[list[int]], shared: list[int]) -> torch.Tensor:
+        """Next-token log-probabilities after each context, shape (contexts, vocabulary)."""
+        width = max(map(len, contexts))
+        if not self.causal:
+            ids = self._tensor([each + [0] * (width - len(each)) for each in contexts])
+            self._mask = self._tensor([[1] * len(c) + [0] * (width - len(c)) for c in contexts])
+            self._encoded = self.module.get_encoder()(ids, attention_mask=self._mask)[0]
+            self._cache = None
+            first = self.module.generation_config.decoder_start_token_id
+            return self._forward(self._tensor([[first]] * len(contexts)))
+        columns = zip(shared, *(each[:-1] for each in contexts), strict=False)
+        prefix = tuple(ids[0] for ids in takewhile(lambda ids: len(set(ids)) == 1, columns))
+        self._cache = copy.deepcopy(self._prefix(prefix)) if prefix else None
+        if prefix:
+            self._cache.reorder_cache(self._tensor([0] * len(contexts)))
+        # Padding goes between the prefix and the rest, so that all contexts end together.
+        n = len(prefix)
+        masks = [[1] * n + [0] * (width - len(c)) + [1] * (len(c) - n) for c in contexts]
+        self._mask = self._tensor(masks)
+        return self._forward(self._tensor([[0] * (width - len(c)) + c[n:] for c in contexts]))
+
+    def _step(self, parents: list[int], tokens: list[int]) -> torch.Tensor:
+        """Extend sequence `parents[i]` by `tokens[i]`; sequences not named are dropped."""
+        index, ids = self._tensor(parents), self._tensor(tokens)[:, None]
+        self._cache.reorder_cache(index)
+        self._mask = self._mask[index]
+        if self.causal:
+            self._mask = torch.cat([self._mask, torch.ones_like(ids)], dim=1)
+        else:
+            self._encoded = self._encoded[index]
+        return self._forward(ids)
+
+    @torch.inference_mode()
+    def score(
+        self, contexts: list[list[int]], shared: list[int], options: list[list[int]]
+    ) -> list[list[float]]:
+        """Each option's summed log-probabilities after each context."""
+        logprobs = self._start(contexts, shared)
+        totals = [[0.0] * len(options) for _ in contexts]
+        live = [(i, i, k) for i in range(len(contexts)) for k in range(len(options))]
+        for position in range(max(map(len, options))):
+            for slot, i, k in live:
+                totals[i][k] += float(logprobs[slot, options[k][position]])
+            if live := [each for each in live if len(options[each[2]]) > position + 1]:
+                tokens = [options[k][position] for _, _, k in live]
+                logprobs = self._step([slot for slot, _, _ in live], tokens)
+                live = [(slot, i, k) for slot, (_, i, k) in enumerate(live)]
+        return totals
+
+    @torch.inference_mode()
+    def generate(
+        self, contexts: list[list[int]], shared: list[int], how: Generate, seeds: list[int]
+    ) -> list[list[tuple[list[int], float]]]:
+        """For each context, `how.samples` pairs of token ids and their summed log-probability.
+
+        Every sample has its own generator, so it does not depend on the rest of the batch.
+        """
+        stop = torch.tensor(self.module.generation_config.eos_token_id or []).flatten().tolist()
+        n = how.samples
+        generators = [torch.Generator().manual_seed(s + k) for s in seeds for k in range(n)]
+        tokens: list[list[int]] = [[] for _ in generators]
+        totals = [0.0] * len(generators)
+        logprobs = self._start(contexts, shared)
+        live = [(j // n, j) for j in range(len(generators))]
+        for position in range(how.max_tokens):
+            for slot, j in live:
+                tokens[j].append(_choose(logprobs[slot], how, generators[j]))
+                totals[j] += float(logprobs[slot, tokens[j][-1]])
+            live = [(slot, j) for slot, j in live if tokens[j][-1] not in stop]
+            if not live or position + 1 == how.max_tokens:
+                break
+            logprobs = self._step([slot for slot, _ in live], [tokens[j][-1] for _, j in live])
+            live = [(slot, j) for slot, (_, j) in enumerate(live)]
+        answers = list(zip(tokens, totals, strict=True))
+        return [answers[first : first + n] for first in range(0, len(answers), n)]
+
+
+def _choose(logprobs: torch.Tensor, how: Generate, generator: torch.Generator) -> int:
+    if how.temperature == 0:
+        return int(logprobs.argmax())
+    nucleus: Any = TopPLogitsWarper(how.top_p)
+    weights = nucleus(None, logprobs[None] / how.temperature)[0].softmax(-1)
+    return int(torch.multinomial(weights, 1, generator=generator))

@@ -1,0 +1,161 @@
+"""The local back end: any causal or sequence-to-sequence model, on CPU, CUDA or MPS."""
+
+import functools
+import itertools
+import os
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+import transformers
+
+from bcare.cache import digest
+from bcare.calls import Generate, Prompt, Reply, Request, Score
+from bcare.checkpoints import Checkpoint
+from bcare.decoding import Network
+from bcare.encoding import Encoder
+from bcare.errors import UserError
+
+PRECISIONS = ("float32", "bfloat16", "float16", "int8")
+
+
+def device() -> str:
+    """`BCARE_DEVICE` if set, else the accelerator that PyTorch finds, else the CPU."""
+    found = torch.accelerator.current_accelerator(check_available=True)
+    return os.environ.get("BCARE_DEVICE") or (found.type if found else "cpu")
+
+
+def load(kind: Any, checkpoint: Checkpoint, **options: Any) -> Any:
+    """`kind.from_pretrained` for a checkpoint."""
+    try:
+        return kind.from_pretrained(checkpoint.name, revision=checkpoint.revision, **options)
+    except OSError as error:
+        raise UserError(
+            f"The files of {checkpoint.name} could not be loaded: connect to the Hugging Face hub "
+            "once to download them, or name a folder that holds them."
+        ) from error
+
+
+@functools.cache
+def _encoder(checkpoint: Checkpoint) -> Encoder:
+    tokenizer = load(transformers.AutoTokenizer, checkpoint)
+    config = load(transformers.AutoConfig, checkpoint).get_text_config()
+    context = getattr(config, "max_position_embeddings", None) or tokenizer.model_max_length
+    return Encoder(tokenizer, checkpoint.causal, context)
+
+
+# Keeps the last model's weights in memory between stages, and no others.
+@functools.lru_cache(maxsize=1)
+def _network(checkpoint: Checkpoint, precision: str, place: str) -> Any:
+    if precision == "int8":
+        from bcare.int8 import Int8Network
+
+        return Int8Network(checkpoint, _encoder(checkpoint).tokenizer, torch.get_num_threads())
+    causal = checkpoint.causal
+    kind = transformers.AutoModelForCausalLM if causal else transformers.AutoModelForSeq2SeqLM
+    # "auto" lets accelerate spread a large model over all the visible GPUs.
+    device_map = "auto" if place == "cuda" else place
+    return Network(load(kind, checkpoint, dtype=getattr(torch, precision), device_map=device_map))
+
+
+class LocalModel:
+    """A checkpoint at one precision. With `precision=None` the processor decides.
+
+    `generates` rules out int8, which only scores.
+    """
+
+    def __init__(
+        self, checkpoint: Checkpoint, precision: str | None = None, generates: bool = False
+    ):
+        transformers.logging.disable_progress_bar()
+        self.checkpoint, self.name = checkpoint, checkpoint.name
+        if precision not in (None, *PRECISIONS):
+            raise UserError(f"There is no precision {precision!r}: use {', '.join(PRECISIONS)}.")
+        if precision == "int8" and (generates or checkpoint.causal):
+            precision = None  # int8 distorts a causal model's label probabilities too much
+        self.precision = precision or self._best_precision(generates)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {
+            "model": self.name,
+            "revision": self.checkpoint.version,
+            "precision": self.precision,
+        }
+
+    @property
+    def hardware(self) -> str:
+        if device().startswith("cuda"):
+            return str(torch.cuda.get_device_name())
+        processor = torch.cpu.get_capabilities().get("cpu_name", "CPU")
+        return (
+            f"{processor}, {torch.get_num_threads()} thread(s)" if device() == "cpu" else device()
+        )
+
+    def _best_precision(self, generates: bool) -> str:
+        if device() == "cpu" and not generates and self.checkpoint.int8:
+            return "int8"
+        if device().startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False):
+            return "bfloat16"
+        # Without matrix instructions for it, bfloat16 can be a hundred times slower on a CPU.
+        has_matrix_unit = torch.cpu.get_capabilities().get("amx_bf16")
+        return "bfloat16" if device() == "cpu" and has_matrix_unit else "float32"
+
+    @property
+    def encoder(self) -> Encoder:
+        return _encoder(self.checkpoint)
+
+    @property
+    def network(self) -> Any:
+        return _network(self.checkpoint, self.precision, device())
+
+    def answer(self, requests: Sequence[Request]) -> Iterator[dict[int, Reply]]:
+        """Replies in batches of like requests and near-equal length, so that little is padding."""
+        groups: dict[Request, list[int]] = {}
+        for position, request in enumerate(requests):
+            before = request.prompt.before if self.checkpoint.causal else ""
+            pattern = replace(request, prompt=Prompt(before, "", "", request.prompt.lead[-1:]))
+            groups.setdefault(pattern, []).append(position)
+        for pattern, positions in groups.items():
+            yield from self._answer_alike(pattern, {i: requests[i].prompt for i in positions})
+
+    def _answer_alike(
+        self, pattern: Request, prompts: dict[int, Prompt]
+    ) -> Iterator[dict[int, Reply]]:
+        if isinstance(pattern, Score):
+            options = self.encoder.options(pattern.prompt, pattern.options)
+            room = max(map(len, options))
+            copies = len(options) if room > 1 else 1
+        else:
+            room, copies = pattern.max_tokens, pattern.samples
+        encoded = {i: self.encoder.prompt(prompt, room) for i, prompt in prompts.items()}
+        shared, network = self.encoder.shared(pattern.prompt), self.network
+        queue = iter(sorted(encoded, key=lambda i: -len(encoded[i][0])))
+        for longest in queue:
+            size = network.batch_size(len(encoded[longest][0]) * copies)
+            batch = [longest, *itertools.islice(queue, size - 1)]
+            contexts, start = [encoded[i][0] for i in batch], time.perf_counter()
+            if isinstance(pattern, Score):
+                replies = [{"logprobs": row} for row in network.score(contexts, shared, options)]
+            else:
+                replies = self._generate(contexts, shared, pattern)
+            seconds = (time.perf_counter() - start) / len(batch)
+            yield {
+                i: reply | {"truncated": encoded[i][1], "seconds": seconds}
+                for i, reply in zip(batch, replies, strict=True)
+            }
+
+    def _generate(self, contexts: list[list[int]], shared: list[int], how: Generate) -> list[Reply]:
+        # Seeding from the context too keeps different prompts from sharing their random numbers.
+        seeds = [int(digest([how.seed, context])[:15], 16) for context in contexts]
+        decode = functools.partial(self.encoder.tokenizer.decode, skip_special_tokens=True)
+        return [
+            {
+                "texts": [decode(ids) for ids, _ in answers],
+                "logprobs": [logprob for _, logprob in answers],
+                "lengths": [len(ids) for ids, _ in answers],
+            }
+            for answers in self.network.generate(contexts, shared, how, seeds)
+        ]
