@@ -1,0 +1,113 @@
+"""Methods compared over settings. A method is a column of risks in a frame with `is_error`."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import pandas as pd
+
+from bcare import metrics, stats
+from bcare.stats import Interval
+
+SETTING = ["dataset", "model"]
+# Two AUROCs count as equal when the whole interval of their difference is this close to zero.
+EQUAL_WITHIN = 0.01
+
+
+def measure(
+    frame: pd.DataFrame, methods: Sequence[str], budget: float = 0.2, by: Sequence[str] = SETTING
+) -> pd.DataFrame:
+    """Every metric for each method, within each group of the `by` columns."""
+    results = []
+    for keys, rows in frame.groupby(list(by), sort=False):
+        errors = rows["is_error"]
+        shared = dict(zip(by, keys, strict=True)) | {"n": len(rows), "error rate": errors.mean()}
+        for method in methods:
+            risk = rows[method]
+            results.append(
+                shared
+                | {
+                    "method": method,
+                    "AUROC": metrics.auroc(errors, risk),
+                    "AUPRC": metrics.auprc(errors, risk),
+                    "E-AURC": metrics.eaurc(errors, risk),
+                    "EC": metrics.error_capture(errors, risk, budget),
+                    "EC ceiling": metrics.capture_ceiling(errors, budget),
+                }
+            )
+    return pd.DataFrame(results)
+
+
+@dataclass(frozen=True)
+class Aurocs:
+    """AUROCs by setting and method. In `values`, row 0 is the estimate and the rest are draws."""
+
+    values: pd.DataFrame
+    sizes: dict[str, int]
+
+    def _contrast(self, method: str, minus: str | None) -> pd.DataFrame:
+        chosen = self.values.xs(method, axis=1, level="method")
+        return chosen - self.values.xs(minus, axis=1, level="method") if minus else chosen
+
+    def by_setting(self, method: str, minus: str | None = None) -> pd.DataFrame:
+        """A method's AUROC, or its lead over another: `n`, `estimate`, `low`, `high`, `p_value`."""
+        return pd.DataFrame(
+            {
+                "dataset": dataset,
+                "model": model,
+                "n": self.sizes[dataset],
+                **asdict(_interval(column)),
+            }
+            for (dataset, model), column in self._contrast(method, minus).items()
+        )
+
+    def mean(self, method: str, minus: str | None = None) -> Interval:
+        """The same, as an unweighted mean over the settings where it is defined."""
+        contrast = self._contrast(method, minus)
+        return _interval(contrast.loc[:, contrast.iloc[0].notna()].mean(axis=1, skipna=False))
+
+    def only(self, *, datasets: Sequence[str] = (), models: Sequence[str] = ()) -> "Aurocs":
+        """The same draws, for some of the settings."""
+        kept = np.ones(self.values.shape[1], dtype=bool)
+        for level, names in (("dataset", datasets), ("model", models)):
+            kept &= self.values.columns.isin(names, level=level) if len(names) else True
+        return Aurocs(self.values.loc[:, kept], self.sizes)
+
+
+def _interval(values: pd.Series) -> Interval:
+    return stats.interval(values.iloc[0], values.iloc[1:])
+
+
+def bootstrap(
+    frame: pd.DataFrame, methods: Sequence[str], resamples: int = 10_000, seed: int = 0
+) -> Aurocs:
+    """Resample examples within each dataset, jointly for all base models and methods.
+
+    The frame has one row per `dataset`, `row` and `model`, and all models have the same rows.
+    """
+    blocks, sizes = [], {}
+    for dataset, rows in frame.groupby("dataset", sort=False):
+        wide = rows.pivot(index="row", columns="model", values=["is_error", *methods])
+        pairs = [(model, method) for model in rows["model"].unique() for method in methods]
+        errors = np.column_stack([wide["is_error", model] for model, _ in pairs]).astype(float)
+        risks = np.column_stack([wide[method, model] for model, method in pairs]).astype(float)
+        estimates = list(map(metrics.auroc, errors.T, risks.T))
+        draws = stats.auroc_draws(errors, risks, resamples, [seed, zlib.crc32(dataset.encode())])
+        columns = pd.MultiIndex.from_tuples(
+            [(dataset, *pair) for pair in pairs], names=[*SETTING, "method"]
+        )
+        blocks.append(pd.DataFrame(np.vstack([estimates, draws]), columns=columns))
+        sizes[dataset] = len(wide)
+    return Aurocs(pd.concat(blocks, axis=1), sizes)
+
+
+def verdict(difference: Interval, claim: str = "greater") -> str:
+    """Whether a claim that a difference is "greater" than zero, or "equal" to it, holds."""
+    low, high = difference.low, difference.high
+    if claim == "equal":
+        holds = low >= -EQUAL_WITHIN and high <= EQUAL_WITHIN
+        fails = low > EQUAL_WITHIN or high < -EQUAL_WITHIN
+    else:
+        holds, fails = low > 0, high < 0
+    return "holds" if holds else "does not hold" if fails else "inconclusive"
