@@ -1,0 +1,22 @@
+title: Finding a stance classifier's mistakes
+author: the bcare contributors
+copyright: "2026"
+only_build_toc_files: true
+
+# `bcare book` has already run the notebooks through papermill.
+execute:
+  execute_notebooks: "off"
+
+bibtex_bibfiles: [book/references.bib]
+
+sphinx:
+  extra_extensions: [sphinx_exercise, sphinx-mathjax-offline]
+  config:
+    bibtex_reference_style: author_year
+    html_static_path: [book/static]
+    html_css_files: [book.css]
+    # Without this the menu does not open at phone width.
+    html_theme_options: {navbar_persistent: [], use_download_button: true}
+    nb_output_stderr: remove
+    nb_render_markdown_format: myst
+exclude_patterns: [_build]

@@ -1,0 +1,14 @@
+format: jb-book
+root: book/introduction
+parts:
+  - caption: The method
+    chapters:
+      - glob: notebooks/0[0-4]_*
+  - caption: The study
+    chapters:
+      - glob: notebooks/0[5-9]_*
+      - glob: notebooks/1[0-2]_*
+  - caption: Reference
+    chapters:
+      - file: book/status
+      - file: book/references

@@ -1,0 +1,5 @@
+import sys
+
+from bcare.cli import main
+
+sys.exit(main())

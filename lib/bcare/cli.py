@@ -1,0 +1,88 @@
+"""The `bcare` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from bcare.errors import UserError
+
+
+def _value(text: str) -> Any:
+    """What papermill's own `-p` makes of a value."""
+    from papermill.cli import _resolve_type
+
+    return _resolve_type(text)
+
+
+def _book(arguments: argparse.Namespace) -> None:
+    from bcare import book
+
+    given = book.read_profile(arguments.profile) | {
+        name: _value(text) for name, text in arguments.p
+    }
+    print(f"The book is at {book.build(arguments.out, given)}", file=sys.stderr)
+
+
+def _record(arguments: argparse.Namespace) -> None:
+    if arguments.summaries:
+        from bcare import book
+
+        book.record_summaries()
+    else:
+        from bcare import recording
+
+        recording.record(arguments.part, arguments.model, arguments.step)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="bcare",
+        description="Find a stance classifier's mistakes when people can check only a few.",
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    book = commands.add_parser("book", help="run every notebook and render the book")
+    book.add_argument(
+        "--out", type=Path, default=Path("_build"), metavar="DIR", help="render into DIR/html"
+    )
+    book.add_argument(
+        "--profile",
+        default="default",
+        metavar="NAME_OR_FILE",
+        help="default, live, paper or a YAML file of parameters",
+    )
+    book.add_argument(
+        "-p",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("NAME", "VALUE"),
+        help="set a parameter in every notebook that has it",
+    )
+    book.set_defaults(run=_book)
+
+    record = commands.add_parser("record", help="carry on recording the default study (hours)")
+    record.add_argument("--part", action="append", default=[], help="only this part of the study")
+    record.add_argument("--model", action="append", default=[], help="only this model")
+    record.add_argument("--step", type=int, default=50, help="rows per dataset between saves")
+    record.add_argument(
+        "--summaries", action="store_true", help="only record the chapters' summaries anew"
+    )
+    record.set_defaults(run=_record)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. A user's mistake gives one sentence and the exit status 2."""
+    arguments = _parser().parse_args(argv)
+    try:
+        arguments.run(arguments)
+    except (UserError, OSError) as error:
+        print(f"bcare: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("bcare: stopped; finished model calls are cached.", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,88 @@
+"""The parts of the prose pages that are written at each build, as MyST files to include."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import pandas as pd
+
+from bcare import coverage, models, paths, records
+from bcare.notebook import FINDINGS_KEY, plain
+from bcare.recording import PLAN
+
+
+def write(folder: Path, seconds: Mapping[Path, float], given: Mapping[str, Any]) -> None:
+    """Write every generated part, from the executed notebooks and the shipped manifests."""
+    timings = [
+        {"Chapter": _link(path), "Seconds": f"{taken:.0f}"} for path, taken in seconds.items()
+    ]
+    changed = ", ".join(f"`{name}` = {plain(value)}" for name, value in given.items())
+    opening = f"It was built with {changed}." if given else "It was built with every default."
+    findings = [
+        f"- {each['text']} See {each['chapter']}" for each in gathered(seconds, FINDINGS_KEY)
+    ]
+    parts = {
+        "findings": "\n".join(findings),
+        "build": f"{opening}\n\n{markdown(pd.DataFrame(timings))}",
+        "coverage": markdown(_coverage()),
+        "tables": markdown(_tables()),
+    }
+    for name, text in parts.items():
+        paths.replace(folder / f"{name}.txt", text + "\n")
+
+
+def markdown(frame: pd.DataFrame) -> str:
+    """A frame, whose cells are already Markdown, as a Markdown table."""
+    rows = [frame.columns, ["---"] * frame.shape[1], *frame.to_numpy()]
+    return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
+
+
+def _link(notebook: Path) -> str:
+    return f"{{doc}}`/notebooks/{notebook.stem}`"
+
+
+def gathered(notebooks: Iterable[Path], key: str) -> list[dict[str, str]]:
+    """The findings or claims that executed notebooks left, each with a link to its `chapter`."""
+    return [
+        entry | {"chapter": _link(path)}
+        for path in notebooks
+        for cell in nbformat.read(path, as_version=4).cells
+        for output in cell.get("outputs", [])
+        for entry in output.get("metadata", {}).get(key, [])
+    ]
+
+
+def _coverage() -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "Part": part.name,
+            "Rows per dataset recorded": f"{coverage.rows(part.name):,}",
+            "Planned": f"{part.rows:,}",
+        }
+        for part in {part.name: part for part in PLAN}.values()
+    )
+
+
+def _tables() -> pd.DataFrame:
+    runs = pd.DataFrame(
+        {
+            "Stage": record.spec["stage"],
+            "Model": models.short_name(record.spec["model"]),
+            "Revision": record.spec["revision"][:7],
+            "Precision": record.precision,
+            "Hardware": run["setting"]["hardware"],
+            **run["cost"],
+        }
+        for record in map(records.read, sorted(records.SHIPPED.glob("*/*.json")))
+        for run in record.runs
+        if record.precision
+    )
+    totals = runs.groupby(
+        ["Stage", "Model", "Revision", "Precision", "Hardware"], as_index=False
+    ).sum()
+    return totals.assign(
+        Rows=totals["rows"].map("{:,.0f}".format),
+        Calls=totals["calls"].map("{:,.0f}".format),
+        Minutes=(totals["seconds"] / 60).map("{:,.1f}".format),
+    ).drop(columns=runs.select_dtypes("number").columns)
