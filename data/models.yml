@@ -6,3 +6,4 @@ google/flan-t5-large: {revision: 0613663d0d48ea86ba8cb3d7a44f0f65dc596a2a, causa
 HuggingFaceTB/SmolLM2-135M-Instruct: {revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac, causal: true}
 HuggingFaceTB/SmolLM2-360M-Instruct: {revision: a10cc1512eabd3dde888204e902eca88bddb4951, causal: true}
 HuggingFaceTB/SmolLM2-1.7B-Instruct: {revision: 31b70e2e869a7173562077fd711b654946d38674, causal: true}
+facebook/bart-large-mnli: {revision: d7645e127eaf1aefc7862fd59a17a5aa8558b8ce, causal: false, classifier: true}

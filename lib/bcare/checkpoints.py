@@ -19,6 +19,7 @@ class Checkpoint:
     version: str
     causal: bool
     int8: bool = False
+    classifier: bool = False
 
     @property
     def revision(self) -> str | None:
@@ -48,16 +49,18 @@ def resolve(model: str) -> Checkpoint:
     name, _, revision = (str(folder), "", "") if folder.is_dir() else model.partition("@")
     try:
         config_file = Path(cached_file(name, "config.json", revision=revision or None) or "")
-        causal = not AutoConfig.from_pretrained(config_file.parent).is_encoder_decoder
+        config = AutoConfig.from_pretrained(config_file.parent)
     except (OSError, ValueError) as error:
         raise UserError(
             f"The model {model!r} is neither a model folder nor a model that the Hugging Face hub "
             "serves to this machine: check the name, the connection and, if it is gated, the login."
         ) from error
+    classifier = any(kind.endswith("SequenceClassification") for kind in config.architectures or ())
+    causal = not (classifier or config.is_encoder_decoder)
     if not folder.is_dir():
-        return Checkpoint(name, config_file.parent.name, causal)
+        return Checkpoint(name, config_file.parent.name, causal, classifier=classifier)
     files = [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in sorted(folder.iterdir())]
-    return Checkpoint(name, digest(files)[:40], causal)
+    return Checkpoint(name, digest(files)[:40], causal, classifier=classifier)
 
 
 def missing_extra() -> UserError:

@@ -1,4 +1,4 @@
-"""The local back end: any causal or sequence-to-sequence model, on CPU, CUDA or MPS."""
+"""The local back end: a causal, sequence-to-sequence or entailment model, on CPU, CUDA or MPS."""
 
 import functools
 import itertools
@@ -17,6 +17,7 @@ from bcare.checkpoints import Checkpoint
 from bcare.decoding import Network
 from bcare.encoding import Encoder
 from bcare.errors import UserError
+from bcare.pair_classifier import PairEncoder, PairNetwork
 
 PRECISIONS = ("float32", "bfloat16", "float16", "int8")
 
@@ -43,6 +44,8 @@ def _encoder(checkpoint: Checkpoint) -> Encoder:
     tokenizer = load(transformers.AutoTokenizer, checkpoint)
     config = load(transformers.AutoConfig, checkpoint).get_text_config()
     context = getattr(config, "max_position_embeddings", None) or tokenizer.model_max_length
+    if checkpoint.classifier:
+        return PairEncoder(tokenizer, config, context)
     return Encoder(tokenizer, checkpoint.causal, context)
 
 
@@ -57,7 +60,11 @@ def _network(checkpoint: Checkpoint, precision: str, place: str) -> Any:
     kind = transformers.AutoModelForCausalLM if causal else transformers.AutoModelForSeq2SeqLM
     # "auto" lets accelerate spread a large model over all the visible GPUs.
     device_map = "auto" if place == "cuda" else place
-    return Network(load(kind, checkpoint, dtype=getattr(torch, precision), device_map=device_map))
+    options = {"dtype": getattr(torch, precision), "device_map": device_map}
+    if checkpoint.classifier:
+        module = load(transformers.AutoModelForSequenceClassification, checkpoint, **options)
+        return PairNetwork(module, _encoder(checkpoint).tokenizer)
+    return Network(load(kind, checkpoint, **options))
 
 
 class LocalModel:
@@ -73,7 +80,7 @@ class LocalModel:
         self.checkpoint, self.name = checkpoint, checkpoint.name
         if precision not in (None, *PRECISIONS):
             raise UserError(f"There is no precision {precision!r}: use {', '.join(PRECISIONS)}.")
-        if precision == "int8" and (generates or checkpoint.causal):
+        if precision == "int8" and (generates or checkpoint.causal or checkpoint.classifier):
             precision = None  # int8 distorts a causal model's label probabilities too much
         self.precision = precision or self._best_precision(generates)
 
