@@ -1,7 +1,9 @@
 """What can be asked of a model, and the one way to ask: counted, bounded and cached."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass
 from typing import Any, Protocol
 
@@ -11,6 +13,9 @@ from bcare.cache import Cache, digest
 from bcare.errors import UserError
 
 Reply = dict[str, Any]
+TOKENS = ("prompt_tokens", "completion_tokens")
+# During a dry run: the keys of the calls that would be made, by model.
+_planned: ContextVar[dict[str, set[str]] | None] = ContextVar("planned", default=None)
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,7 @@ class Score:
     """Asks how likely each option is as the answer.
 
     The reply has `logprobs`, each option's summed token log-probabilities, and `truncated`.
+    An endpoint gives minus infinity for an option that it does not list.
     """
 
     prompt: Prompt
@@ -47,7 +53,8 @@ class Generate:
     """Asks for `samples` answers; greedy at temperature 0.
 
     The reply has `texts`, their summed `logprobs`, their `lengths` in tokens, and `truncated`.
-    `schema` is a JSON schema, as text, for back ends that can enforce one.
+    `schema` is a JSON schema, as text, for back ends that can enforce one. An endpoint gives None
+    for a log-probability or a length that it does not report.
     """
 
     prompt: Prompt
@@ -95,7 +102,10 @@ def ask(model: Backend, requests: Sequence[Request], max_calls: int | None = Non
         missing = {
             key: each for key, each in zip(keys, requests, strict=True) if key not in replies
         }
-        if missing:
+        if missing and (planned := _planned.get()) is not None:
+            planned.setdefault(model.name, set()).update(missing)
+            replies |= {key: _stand_in(each) for key, each in missing.items()}
+        elif missing:
             _announce(model.name, len(missing), len(replies), max_calls)
             pending = list(missing)
             with tqdm(total=len(pending), desc=model.name, unit="call", smoothing=0.05) as bar:
@@ -104,13 +114,40 @@ def ask(model: Backend, requests: Sequence[Request], max_calls: int | None = Non
                     cache.put({key: each for key, each in fresh.items() if "failure" not in each})
                     replies |= fresh
                     bar.update(len(batch))
+            _report(model.name, [replies[key] for key in pending])
     return [replies[key] for key in keys]
+
+
+def dry_run(job: Callable[[], object]) -> dict[str, int]:
+    """How many new calls `job()` would make to each model. None is made, and no table is written.
+
+    The job runs on stand-in replies and its result is discarded. So the count is exact for
+    requests built from the examples, and only an estimate for those built from earlier replies.
+    """
+    planned: dict[str, set[str]] = {}
+    token = _planned.set(planned)
+    try:
+        job()
+    finally:
+        _planned.reset(token)
+    return {name: len(keys) for name, keys in planned.items()}
+
+
+def in_dry_run() -> bool:
+    """Whether replies may be stand-ins, so that nothing made from them may be kept."""
+    return _planned.get() is not None
+
+
+def _stand_in(request: Request) -> Reply:
+    if isinstance(request, Score):
+        return {"logprobs": [-1.0] * len(request.options), "truncated": False}
+    n = request.samples
+    return {"texts": [""] * n, "logprobs": [-1.0] * n, "lengths": [1] * n, "truncated": False}
 
 
 def cost(reply: Reply) -> dict[str, float]:
     """What a reply cost when it was first made: one call, its seconds and any billed tokens."""
-    counted = ("seconds", "prompt_tokens", "completion_tokens")
-    return {"calls": 1} | {name: reply[name] for name in counted if name in reply}
+    return {"calls": 1} | {name: reply[name] for name in ("seconds", *TOKENS) if name in reply}
 
 
 def _announce(name: str, needed: int, cached: int, max_calls: int | None) -> None:
@@ -120,3 +157,15 @@ def _announce(name: str, needed: int, cached: int, max_calls: int | None) -> Non
             f"allow them with `-p max_calls {needed}`, or ask for fewer rows."
         )
     print(f"{name}: {needed:,} calls to make, {cached:,} cached.", file=sys.stderr)
+
+
+def _report(name: str, replies: Sequence[Reply]) -> None:
+    read, written = (sum(reply.get(kind, 0) for reply in replies) for kind in TOKENS)
+    if read or written:
+        print(f"{name}: used {read:,} prompt and {written:,} completion tokens.", file=sys.stderr)
+    if failures := Counter(reply["failure"] for reply in replies if "failure" in reply):
+        print(
+            f"{name}: {failures.total():,} of {len(replies):,} calls failed, and the next run will "
+            f"try them again. The commonest reason: {failures.most_common(1)[0][0]}.",
+            file=sys.stderr,
+        )

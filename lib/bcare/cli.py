@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from bcare import sharding
 from bcare.errors import UserError
 
 
@@ -25,8 +26,35 @@ def _book(arguments: argparse.Namespace) -> None:
     print(f"The book is at {book.build(arguments.out, given)}", file=sys.stderr)
 
 
+def _count_calls(parts: Sequence[str], models: Sequence[str]) -> None:
+    """Print how many calls to each model the recording plan still needs."""
+    from bcare import calls, recording, records
+    from bcare.study import Study
+
+    known = {name for part in recording.PLAN for name in (part.name, *part.models)}
+    if unknown := sorted({*parts, *models} - known):
+        raise UserError(f"The study has no {unknown[0]!r}: choose from {', '.join(sorted(known))}.")
+
+    def job() -> None:
+        for part in recording.PLAN:
+            study = Study(part.datasets, part.rows, split=part.split, folder=records.SHIPPED)
+            for model in part.models:
+                if part.name in (parts or known) and model in (models or known):
+                    part.run(study, model)
+
+    needed = calls.dry_run(job)
+    for name, count in (needed | {"in all": sum(needed.values())}).items():
+        print(f"{count:>9,}  {name}")
+    print(
+        "No call was made. Calls that depend on replies not yet given are estimated.",
+        file=sys.stderr,
+    )
+
+
 def _record(arguments: argparse.Namespace) -> None:
-    if arguments.summaries:
+    if arguments.dry_run:
+        _count_calls(arguments.part, arguments.model)
+    elif arguments.summaries:
         from bcare import book
 
         book.record_summaries()
@@ -67,7 +95,9 @@ def _parser() -> argparse.ArgumentParser:
     record.add_argument("--part", action="append", default=[], help="only this part of the study")
     record.add_argument("--model", action="append", default=[], help="only this model")
     record.add_argument("--step", type=int, default=50, help="rows per dataset between saves")
-    record.add_argument(
+    instead = record.add_mutually_exclusive_group()
+    instead.add_argument("--dry-run", action="store_true", help="only count the calls still needed")
+    instead.add_argument(
         "--summaries", action="store_true", help="only record the chapters' summaries anew"
     )
     record.set_defaults(run=_record)
@@ -78,6 +108,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. A user's mistake gives one sentence and the exit status 2."""
     arguments = _parser().parse_args(argv)
     try:
+        sharding.join()
         arguments.run(arguments)
     except (UserError, OSError) as error:
         print(f"bcare: {error}", file=sys.stderr)

@@ -3,29 +3,39 @@
 import os
 from typing import Any
 
-from bcare import checkpoints
+from bcare import checkpoints, sharding
 from bcare.calls import Backend
+from bcare.endpoint import Endpoint
 
 
 def is_endpoint(model: str) -> bool:
     """Whether a model is named as `name@URL`, to be served by an OpenAI-compatible endpoint."""
-    return "@http://" in model or "@https://" in model
+    return "://" in model
 
 
 def pin(model: str) -> dict[str, Any]:
     """What a table records about its model. Loads nothing."""
+    if is_endpoint(model):
+        return backend(model).identity
     checkpoint = checkpoints.resolve(model)
     return {"model": checkpoint.name, "revision": checkpoint.version}
 
 
 def backend(model: str, precision: str | None = None, generates: bool = False) -> Backend:
-    """The back end for a model, at `precision`, else `BCARE_PRECISION`, else the fastest."""
+    """The back end for a model, at `precision`, else `BCARE_PRECISION`, else the fastest.
+
+    An endpoint serves its model at a precision of its own.
+    """
+    if is_endpoint(model):
+        return Endpoint(model)
+    processes = sharding.join()
     precision = precision or os.environ.get("BCARE_PRECISION") or None
     try:
         from bcare.local import LocalModel
     except ImportError as error:
         raise checkpoints.missing_extra() from error
-    return LocalModel(checkpoints.resolve(model), precision, generates)
+    local = LocalModel(checkpoints.resolve(model), precision, generates)
+    return sharding.Sharded(local) if processes > 1 else local
 
 
 def short_name(model: str) -> str:

@@ -85,8 +85,10 @@ def direct(target: str, text: str, labels: Sequence[str], shown: str) -> Generat
 def parse(answer: str, request: Generate) -> dict[str, float]:
     """The ratings in an answer, by key, never rounded or clipped. `ValueError` says what is wrong.
 
-    The object may have words or a code fence around it, and its keys may differ in case.
+    The object may have words or a code fence around it, and its keys may differ in case. A draft
+    in a model's reasoning, which ends with `</think>`, does not count.
     """
+    answer = answer.rpartition("</think>")[2]
     try:
         found: dict[str, Any] = json.JSONDecoder().raw_decode(answer, answer.index("{"))[0]
     except ValueError as error:

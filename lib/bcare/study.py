@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from bcare import calls, coverage, datasets, models, records
+from bcare import calls, coverage, datasets, models, records, sharding
 from bcare.cache import digest
 from bcare.calls import Backend, Generate, Reply, Request
 from bcare.errors import UserError
@@ -57,6 +57,8 @@ class Study:
     many as the shipped tables cover in this `part` of the study. `refresh` ignores stored tables,
     but not cached calls. A stage that needs more than `max_calls` new calls stops. `prompt_style`
     is "small", tuned for laptop models, or "paper". New tables go to `folder`.
+
+    Under `accelerate launch` only the first process gets past making a study: see `sharding`.
     """
 
     datasets: Sequence[str] = datasets.BENCHMARKS
@@ -71,6 +73,7 @@ class Study:
     uses: list[Use] = field(default_factory=list, repr=False, compare=False)
 
     def __post_init__(self) -> None:
+        sharding.join()
         if isinstance(self.datasets, str) or not self.datasets:
             raise UserError("datasets must be a list of one or more names.")
         object.__setattr__(self, "datasets", tuple(dict.fromkeys(self.datasets)))
@@ -130,11 +133,10 @@ class Study:
             precisions = {}
         have = pd.concat(origins).drop_duplicates(KEY) if origins else rows.head(0)
         missing = rows[~pd.MultiIndex.from_frame(rows).isin(pd.MultiIndex.from_frame(have[KEY]))]
+        wanted = missing["dataset"].map(lambda name: precisions.get(name) or "")
         fresh = [
             self._compute(stage, specs, part, str(precision) or None).assign(origin="computed")
-            for precision, part in missing.groupby(
-                [precisions.get(name) or "" for name in missing["dataset"]]
-            )
+            for precision, part in missing.groupby(wanted.to_numpy())
         ]
         found = pd.concat([have, *fresh] if origins else fresh)
         result = rows.merge(found, on=KEY, how="left", validate="many_to_one")
@@ -146,8 +148,16 @@ class Study:
             counts = part["origin"].value_counts().to_dict() | {
                 k: int(v.sum()) for k, v in flags.items()
             }
-            self.uses.append(Use(specs[name], **counts))
+            self._note(Use(specs[name], **counts))
         return result.drop(columns="origin")
+
+    def _note(self, use: Use) -> None:
+        if not calls.in_dry_run():
+            self.uses.append(use)
+
+    def _save(self, record: Record) -> None:
+        if not calls.in_dry_run():
+            records.write(self.folder, record)
 
     def _stored(self, spec: Spec) -> dict[str, Record]:
         """The shipped record and our own, as far as they exist and share one precision."""
@@ -185,7 +195,7 @@ class Study:
                 cost = pd.DataFrame(costs).groupby("dataset").sum().loc[name].to_dict()
             run = records.run(hardware, rows=len(part), **cost)
             new = Record(specs[name], part.drop(columns="dataset"), precision, [run])
-            records.write(self.folder, records.extended(records.find(self.folder, new.spec), new))
+            self._save(records.extended(records.find(self.folder, new.spec), new))
         return table
 
     def summary(self, function: Callable[..., pd.DataFrame], *arguments: Any) -> pd.DataFrame:
@@ -210,7 +220,7 @@ class Study:
         }
         stored = not self.refresh and self._stored(spec)
         table = self._whole(spec, function, *arguments)
-        self.uses.append(Use(spec, **{next(iter(stored or ["computed"])): len(table)}))
+        self._note(Use(spec, **{next(iter(stored or ["computed"])): len(table)}))
         return table
 
     def _whole(
@@ -221,7 +231,7 @@ class Study:
         start = time.perf_counter()
         table = function(*arguments).reset_index(drop=True)
         run = records.run(None, rows=len(table), seconds=time.perf_counter() - start)
-        records.write(self.folder, Record(spec, table, runs=[run]))
+        self._save(Record(spec, table, runs=[run]))
         return table
 
 
