@@ -2,6 +2,8 @@
 
 import json
 
+from filelock import FileLock
+
 from bcare import paths, records
 
 _FILE = records.SHIPPED / "coverage.json"
@@ -19,7 +21,8 @@ def rows(part: str) -> int:
 
 def note(part: str, reached: dict[str, int]) -> None:
     """Store that these models have reached at least these rows."""
-    parts = read()
-    known = parts.get(part, {})
-    parts[part] = known | {model: max(n, known.get(model, 0)) for model, n in reached.items()}
-    paths.replace(_FILE, json.dumps(parts, indent=1, sort_keys=True) + "\n")
+    with FileLock(paths.work() / "coverage.lock"):  # jobs may run side by side
+        parts = read()
+        known = parts.get(part, {})
+        parts[part] = known | {model: max(n, known.get(model, 0)) for model, n in reached.items()}
+        paths.replace(_FILE, json.dumps(parts, indent=1, sort_keys=True) + "\n")
