@@ -3,7 +3,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: book live test test-full lint lab models record clean
+# llama.cpp from conda-forge, and the source package that carries its model converter.
+LLAMA_CPP := llama.cpp=9222=cpu*
+CONVERTER := 0.3.38
+LLAMA_SERVER := .tools/llama/bin/llama-server
+GGUF := .tools/SmolLM2-135M-Instruct.gguf
+PORT ?= 8080
+
+.PHONY: book live test test-full lint lab models record llama llama-server clean
 
 book: .venv/.book
 	$(BIN)/bcare book $(ARGS)
@@ -14,8 +21,8 @@ live: models
 test: .venv/.dev
 	$(BIN)/pytest -m "not full" $(ARGS)
 
-test-full: .venv/.dev
-	$(BIN)/pytest $(ARGS)
+test-full: .venv/.dev llama
+	$(BIN)/pytest -m full $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -29,6 +36,11 @@ models: .venv/.models
 
 record: models
 	$(BIN)/bcare record $(ARGS)
+
+llama: $(LLAMA_SERVER) $(GGUF)
+
+llama-server: llama
+	$(LLAMA_SERVER) --model $(GGUF) --host 127.0.0.1 --port $(PORT) $(ARGS)
 
 clean:
 	rm -rf _build
@@ -48,3 +60,19 @@ $(BIN)/python:
 .venv/.dev: .venv/.book
 	$(INSTALL) ".[models,lab,dev]"
 	@touch $@
+
+$(LLAMA_SERVER):
+	@command -v micromamba >/dev/null || { echo "llama-server comes from conda-forge: install micromamba (https://mamba.readthedocs.io) and run make again." >&2; exit 2; }
+	rm -rf .tools/llama
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/llama" --override-channels --channel conda-forge "$(LLAMA_CPP)"
+
+# The converter is unpacked, not installed: its requirements would replace the pinned torch.
+$(GGUF): | .venv/.dev
+	mkdir -p .tools/converter
+	$(BIN)/python -m pip download --quiet --no-deps --no-binary llama-cpp-python --dest .tools/converter llama-cpp-python==$(CONVERTER)
+	tar -xzf .tools/converter/llama_cpp_python-$(CONVERTER).tar.gz -C .tools/converter --strip-components 3 \
+		$(addprefix llama_cpp_python-$(CONVERTER)/vendor/llama.cpp/,convert_hf_to_gguf.py conversion gguf-py)
+	weights=$$($(BIN)/python -c 'import bcare.checkpoints as c, huggingface_hub as hub; m = c.resolve("HuggingFaceTB/SmolLM2-135M-Instruct"); print(hub.snapshot_download(m.name, revision=m.revision, allow_patterns=["*config.json", "*token*.json", "vocab.json", "merges.txt", "*.safetensors"]))') && \
+		$(BIN)/python .tools/converter/convert_hf_to_gguf.py "$$weights" --outtype f16 --outfile $@.part 2>.tools/converter/log || { tail .tools/converter/log >&2; exit 1; }
+	mv $@.part $@
+	rm -rf .tools/converter

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from email.utils import parsedate_to_datetime
 from multiprocessing.pool import ThreadPool
+from queue import SimpleQueue
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -90,14 +91,30 @@ class Endpoint:
     def answer(self, requests: Sequence[Request]) -> Iterator[dict[int, Reply]]:
         """Replies as they arrive. A fault that would fail every request raises `UserError`."""
         session = _Session(self.name, self.url)
+        arrived: SimpleQueue[tuple[int, Reply | Exception]] = SimpleQueue()
+
+        def work(position: int) -> None:
+            try:
+                arrived.put((position, session.reply(requests[position])))
+            except Exception as error:
+                arrived.put((position, error))
+
         # This pool's threads are daemons, so Ctrl-C does not wait for a slow server.
         with session.client, ThreadPool(max(1, min(self.concurrency, len(requests)))) as pool:
+            pool.map_async(work, range(len(requests)), chunksize=1)
             try:
-                for position, reply in pool.imap_unordered(
-                    lambda job: (job[0], session.reply(job[1])), enumerate(requests)
-                ):
-                    self._served_by.update(reply.get("served_by", []))
-                    yield {position: reply}
+                left = len(requests)
+                while left:
+                    # All that has arrived, since a write to disk per reply would set the pace.
+                    batch = dict(arrived.get() for _ in range(max(1, arrived.qsize())))
+                    replies = {i: each for i, each in batch.items() if isinstance(each, dict)}
+                    for reply in replies.values():
+                        self._served_by.update(reply.get("served_by", []))
+                    yield replies
+                    for each in batch.values():
+                        if isinstance(each, Exception):
+                            raise each
+                    left -= len(batch)
             finally:
                 session.stopped.set()
 
