@@ -96,7 +96,10 @@ def samples(study: Study, model: str, seed: int = 0) -> Stage:
         named = [prompts.read_label(answer, labels, wording) for answer in replies[0]["texts"]]
         return stages.per_class("count", labels, [named.count(label) for label in labels])
 
-    return stages.asking("samples", 1, model, lambda *each: [draw(*each, wording, seed)], read)
+    def requests(target: str, text: str, labels: Labels) -> list[Generate]:
+        return [draw(target, text, labels, wording, seed)]
+
+    return stages.asking("samples", 1, model, requests, read)
 
 
 def meanings(study: Study, model: str, entailer: str = entailment.MODEL, seed: int = 0) -> Stage:

@@ -232,8 +232,8 @@ def costs(study: Study, llms: Sequence[str], verifier: str) -> pd.DataFrame:
     They are means over the language models, from the manifests of the tables that `load` used,
     and NaN for a method whose tables it did not use. No saving from reuse is counted.
     """
-    used = {str(use.spec): use.spec for use in study.uses}.values()
-    used = [x for x in used if x.get("dataset") in study.datasets and x["split"] == study.split]
+    specs = {str(use.spec): use.spec for use in study.uses}.values()
+    used = [x for x in specs if x.get("dataset") in study.datasets and x["split"] == study.split]
 
     def spent(model: str, *names: str) -> pd.Series:
         pin = {} if model == large_verifier.NAME else models.pin(model)
