@@ -7,6 +7,9 @@ only_build_toc_files: true
 execute:
   execute_notebooks: "off"
 
+parse:
+  myst_enable_extensions: [attrs_inline, colon_fence, dollarmath]
+
 bibtex_bibfiles: [book/references.bib]
 
 sphinx:

@@ -1,6 +1,9 @@
 format: jb-book
 root: book/introduction
 parts:
+  - caption: In one minute
+    chapters:
+      - file: book/scorecard
   - caption: The method
     chapters:
       - glob: notebooks/0[0-4]_*

@@ -49,13 +49,7 @@ def test_the_panel_is_the_start_of_the_study(monkeypatch, recorded, limit, size,
     assert panel.rows().equals(study.rows().head(rows)) if rows else panel is None
 
 
-def test_the_classroom_sample_has_a_panel_before_any_is_recorded(monkeypatch):
-    monkeypatch.setattr(coverage, "rows", {"main": 30, "baselines": 0}.get)
-    rows = ablations.panel(Study(["covid19", "classroom"], 12), "recorded").rows()
-    assert rows["dataset"].tolist() == ["classroom"] * 12
-
-
-@pytest.mark.parametrize("size", [0, -1, 2.5, "some", True])
+@pytest.mark.parametrize("size", [-1, 2.5, "some", True])
 def test_a_bad_panel_size_is_named(size):
     with pytest.raises(UserError, match="panel_size"):
         ablations.panel(Study(["classroom"]), size)

@@ -14,7 +14,8 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from bcare import UserError, calls, endpoint, models, ratings
+from bcare import UserError, calls, models, ratings
+from bcare.backends import endpoint
 from bcare.calls import Generate, Prompt, Score
 from bcare.datasets import LABELS
 from mock_server import RATING, MockServer, completion, error, message

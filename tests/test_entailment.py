@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from bcare import UserError, calls, entailment, models, prompts, stages
+from bcare import UserError, calls, entailment, evidence, models, prompts, stages
 from bcare.calls import Generate, Prompt
 from bcare.study import Study
 
@@ -52,7 +52,7 @@ def test_profiles_are_centred_and_cut(monkeypatch):
     monkeypatch.setattr(stages, "PRIOR_ROWS", 2)
     study = Study(["classroom"], 2)
     continuous, ordinal = (
-        entailment.profiles(study, scale=scale).filter(like="evidence_").to_numpy()
+        evidence.profiles(study, entailment.MODEL, scale).filter(like="evidence_").to_numpy()
         for scale in ("continuous", "ordinal")
     )
     # Two rows centred on their own mean have opposite log-odds.

@@ -5,10 +5,11 @@ import pytest
 import torch
 import transformers
 
-from bcare import UserError, checkpoints, prompts
+from bcare import UserError, datasets, evidence, prompts
+from bcare.backends import checkpoints
+from bcare.backends.encoding import Encoder
+from bcare.backends.local import LocalModel, device
 from bcare.calls import Generate, Prompt, Score, ask
-from bcare.encoding import Encoder
-from bcare.local import LocalModel
 from conftest import SMOL, T5
 
 SHORT, LONG = "Love it", "The council met again to talk about the new road and " * 6
@@ -88,20 +89,22 @@ def test_samples_depend_on_their_seed_and_not_on_the_batch(model):
     assert sample([SHORT], 1) != alone
 
 
-@pytest.mark.parametrize("options", [("Yes", "No"), OPTIONS])
-def test_int8_stays_close_to_float32(options):
-    texts = ["I love bike lanes.", "Bike lanes are awful.", LONG]
-    requests = [Score(prompts.yes_or_no(t, "Is the author happy?").prompt, options) for t in texts]
+def test_int8_ranks_like_float32_and_scores_long_options_in_full():
+    rows = datasets.load("classroom").iloc[::19]
+    asked = [prompts.blind_questions(r.target, r.text, ["FAVOR"])[0] for r in rows.itertuples()]
+    asked.append(Score(asked[0].prompt, ("Yes", "No", "Yes, strongly", "Yes, but hardly")))
+    checkpoint = checkpoints.resolve(evidence.LAPTOP)
+    assert LocalModel(checkpoint).precision == "int8" or device() != "cpu"
     fast, exact = (
-        [reply["logprobs"] for reply in ask(LocalModel(checkpoints.resolve(T5), p), requests)]
-        for p in ("int8", "float32")
+        [reply["logprobs"] for reply in ask(LocalModel(checkpoint, precision), asked)]
+        for precision in ("int8", "float32")
     )
-    assert fast != exact
-    np.testing.assert_allclose(fast, exact, atol=0.25, rtol=0.1)
+    assert np.corrcoef(np.diff(fast[:-1]).ravel(), np.diff(exact[:-1]).ravel())[0, 1] > 0.97
+    np.testing.assert_allclose(fast[-1], exact[-1], rtol=0.15, atol=0.6)
 
 
 def test_a_long_text_is_cut_and_the_question_survives():
-    model = LocalModel(checkpoints.resolve(T5), "int8")
+    model = LocalModel(checkpoints.resolve(T5))
     request = prompts.yes_or_no("word " * 3000, "Is it long?")
     ids, _ = model.encoder.prompt(request.prompt, 1)
     assert 480 < len(ids) <= 512

@@ -17,7 +17,8 @@ ROWS = 11
 # Notes each batch of replies, and lets the second process be killed at a chosen round.
 JOB = f"""
 import os, signal, sys
-from bcare import base, local, sharding
+from bcare import base
+from bcare.backends import local, sharding
 from bcare.study import Study
 
 rank, answer, rounds = os.environ["RANK"], local.LocalModel.answer, []

@@ -1,8 +1,16 @@
 # Every model stage for real, on a few classroom texts with the smallest models, in minutes.
 datasets: [classroom]
+dataset: classroom
 limit: 12
+panel_size: 3
+greedy_rows: 3
 models: [google/flan-t5-small, HuggingFaceTB/SmolLM2-135M-Instruct, tfidf]
 model: google/flan-t5-small
+example_model: google/flan-t5-small
 verifier: google/flan-t5-base
+example_verifier: google/flan-t5-base
+other_verifiers: [google/flan-t5-small]
+trump_models: []
 refresh: true
 resamples: 200
+repeats: 20

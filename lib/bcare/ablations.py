@@ -12,8 +12,17 @@ from dataclasses import asdict, dataclass
 import numpy as np
 import pandas as pd
 
-from bcare import base, compare, datasets, frames, large_verifier, scores, settings, stats
-from bcare.errors import UserError
+from bcare import (
+    base,
+    baselines,
+    compare,
+    datasets,
+    frames,
+    large_verifier,
+    scores,
+    settings,
+    stats,
+)
 from bcare.models import short_name
 from bcare.study import KEY, Study
 
@@ -36,21 +45,9 @@ def random_labels(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def panel(study: Study, size: int | str) -> Study | None:
-    """The study cut down to `size` rows per dataset, for the costly baselines.
-
-    "recorded" means the rows that the part "baselines" has reached, and gives None if it has none.
-    """
-    if size not in ("all", "recorded") and not (type(size) is int and size > 0):
-        raise UserError(
-            f'panel_size must be a whole number above 0, "all" or "recorded", not {size!r}.'
-        )
-    sized = study.but(part="baselines", limit=size)
-    rows = sized.rows()
-    if rows.empty:
-        return None
-    names = list(rows["dataset"].unique())
-    whole = study.but(datasets=names)
-    return sized.but(datasets=names) if len(rows) <= len(whole.rows()) else whole
+    """The study cut down to the costly baselines' panel, or None if that has no rows."""
+    rows = baselines.panel_rows(study, size)
+    return study.but(limit=rows) if rows else None
 
 
 def load(study: Study, base_models: Sequence[str], verifier: str) -> pd.DataFrame:

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pandas as pd
 from scipy.special import softmax
 
-from bcare import checkpoints, datasets, frames, prompts, stages, supervised
+from bcare import datasets, frames, prompts, stages, supervised
+from bcare.backends import checkpoints
 from bcare.cache import digest
 from bcare.calls import Generate, Reply, Score
 from bcare.records import Spec

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from bcare import sharding
+from bcare.backends import sharding
 from bcare.errors import UserError
 
 
@@ -26,41 +26,20 @@ def _book(arguments: argparse.Namespace) -> None:
     print(f"The book is at {book.build(arguments.out, given)}", file=sys.stderr)
 
 
-def _count_calls(parts: Sequence[str], models: Sequence[str]) -> None:
-    """Print how many calls to each model the recording plan still needs."""
-    from bcare import calls, recording, records
-    from bcare.study import Study
-
-    known = {name for part in recording.PLAN for name in (part.name, *part.models)}
-    if unknown := sorted({*parts, *models} - known):
-        raise UserError(f"The study has no {unknown[0]!r}: choose from {', '.join(sorted(known))}.")
-
-    def job() -> None:
-        for part in recording.PLAN:
-            study = Study(part.datasets, part.rows, split=part.split, folder=records.SHIPPED)
-            for model in part.models:
-                if part.name in (parts or known) and model in (models or known):
-                    part.run(study, model)
-
-    needed = calls.dry_run(job)
-    for name, count in (needed | {"in all": sum(needed.values())}).items():
-        print(f"{count:>9,}  {name}")
-    print(
-        "No call was made. Calls that depend on replies not yet given are estimated.",
-        file=sys.stderr,
-    )
-
-
 def _record(arguments: argparse.Namespace) -> None:
-    if arguments.dry_run:
-        _count_calls(arguments.part, arguments.model)
-    elif arguments.summaries:
-        from bcare import book
+    from bcare import book, recording
 
+    if arguments.summaries:
         book.record_summaries()
+    elif arguments.dry_run:
+        needed = recording.calls_needed(arguments.part, arguments.model)
+        for name, count in (needed | {"in all": sum(needed.values())}).items():
+            print(f"{count:>9,}  {name}")
+        print(
+            "No call was made. Those that depend on earlier replies are estimated.",
+            file=sys.stderr,
+        )
     else:
-        from bcare import recording
-
         recording.record(arguments.part, arguments.model, arguments.step)
 
 

@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 
-import pandas as pd
-
-from bcare import evidence, models, stages
+from bcare import models, stages
 from bcare.calls import Prompt, Reply, Score
 from bcare.errors import UserError
 from bcare.prompts import clean
-from bcare.study import Stage, Study
+from bcare.study import Stage
 
 MODEL = "facebook/bart-large-mnli"
 # One hypothesis per class. Unlike the verifier's questions, they were not chosen on dev.
@@ -46,17 +44,4 @@ def local(model: str) -> str:
 
 def hypotheses(model: str) -> Stage:
     """The stage that gives `logodds_<label>`: entailment against contradiction, for each class."""
-    return stages.asking("entailment", 1, local(model), blind_hypotheses, evidence.read_logodds)
-
-
-def profiles(study: Study, model: str = MODEL, scale: str = "ordinal") -> pd.DataFrame:
-    """Blind `evidence_<label>` from an entailment model, centred and cut as in `evidence`."""
-    if scale not in ("ordinal", "continuous"):
-        raise UserError(f'scale must be "ordinal" or "continuous", not {scale!r}.')
-    stage = hypotheses(model)
-    table = study.run(stage)
-    logodds = list(table.filter(like="logodds_"))
-    leanings = pd.DataFrame({name: stages.leaning(study, stage, name) for name in study.datasets})
-    centred = table[logodds].to_numpy() - leanings.loc[logodds, table["dataset"]].to_numpy().T
-    table[logodds] = evidence.on_scale(centred, scale)
-    return table.rename(columns=lambda name: name.replace("logodds_", "evidence_"))
+    return stages.asking("entailment", 1, local(model), blind_hypotheses, stages.read_logodds)

@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 from scipy.special import expit
 
-from bcare import datasets, frames, large_verifier, prompts, ratings, scores, stages
+from bcare import datasets, entailment, frames, large_verifier, prompts, ratings, scores, stages
+from bcare.backends import checkpoints
 from bcare.calls import Generate, Reply
 from bcare.errors import UserError
 from bcare.study import Stage, Study
@@ -17,15 +18,14 @@ LAPTOP = "google/flan-t5-large"
 CUT_POINTS = (0.25, 0.5, 0.75)
 
 
-def read_logodds(replies: list[Reply], labels: stages.Labels) -> dict[str, float]:
-    """`logodds_<label>`: how much likelier each question's first option is than its second."""
-    odds = [reply["logprobs"][0] - reply["logprobs"][1] for reply in replies]
-    return stages.per_class("logodds", labels, odds)
-
-
 def questions(verifier: str) -> Stage:
     """The stage that asks a small verifier one yes-or-no question per class."""
-    return stages.asking("evidence", 1, verifier, prompts.blind_questions, read_logodds)
+    return stages.asking("evidence", 1, verifier, prompts.blind_questions, stages.read_logodds)
+
+
+def _small(verifier: str) -> Stage:
+    is_entailer = checkpoints.resolve(verifier).classifier
+    return entailment.hypotheses(verifier) if is_entailer else questions(verifier)
 
 
 def rating(
@@ -57,25 +57,30 @@ def from_logodds(study: Study, verifier: str, table: pd.DataFrame, scale: str) -
     for dataset, part in table.groupby("dataset"):
         labels = datasets.labels(str(dataset))
         logodds = part.reindex(columns=frames.class_columns("logodds", labels))
-        logodds -= stages.leaning(study, questions(verifier), str(dataset))[logodds.columns]
+        logodds -= stages.leaning(study, _small(verifier), str(dataset))[logodds.columns]
         columns = frames.class_columns("evidence", labels)
         result.loc[part.index, columns] = on_scale(logodds.to_numpy(), scale)
     return result
 
 
+def _check(scale: str) -> None:
+    if scale not in ("ordinal", "continuous"):
+        raise UserError(f'scale must be "ordinal" or "continuous", not {scale!r}.')
+
+
 def profiles(study: Study, verifier: str, scale: str = "ordinal") -> pd.DataFrame:
     """Blind `evidence_<label>`, from 0 to 3, on the "ordinal" or the "continuous" scale.
 
-    The verifier "large" is read from its record, and has only the rows that it rated.
+    The verifier "large" is read from its record, and has only the rows that it rated. An
+    entailment model judges a hypothesis per class in place of a question.
     """
-    if scale not in ("ordinal", "continuous"):
-        raise UserError(f'scale must be "ordinal" or "continuous", not {scale!r}.')
+    _check(scale)
     if verifier == large_verifier.NAME:
         condition = "blind" if scale == "ordinal" else scale
         return large_verifier.evidence(study.rows(), condition, study.split)
     if stages.in_paper_style(study, verifier):
         return study.run(rating("ratings", verifier, functools.partial(ratings.blind, scale=scale)))
-    return from_logodds(study, verifier, study.run(questions(verifier)), scale)
+    return from_logodds(study, verifier, study.run(_small(verifier)), scale)
 
 
 def aware(study: Study, verifier: str, shown: pd.DataFrame, scale: str = "ordinal") -> pd.DataFrame:
@@ -83,13 +88,16 @@ def aware(study: Study, verifier: str, shown: pd.DataFrame, scale: str = "ordina
 
     In the paper's style only the ordinal scale is asked for.
     """
+    _check(scale)
+    if verifier == large_verifier.NAME:
+        raise UserError("The large verifier cannot be asked: see large_verifier.evidence.")
     in_paper_style = stages.in_paper_style(study, verifier)
 
     def stage(label: str) -> Stage:
         if in_paper_style:
             return rating("aware_ratings", verifier, functools.partial(ratings.aware, shown=label))
         requests = functools.partial(prompts.aware_questions, shown=label)
-        return stages.asking("aware_evidence", 1, verifier, requests, read_logodds)
+        return stages.asking("aware_evidence", 1, verifier, requests, stages.read_logodds)
 
     table = stages.showing(study, stage, shown)
     return table if in_paper_style else from_logodds(study, verifier, table, scale)

@@ -3,9 +3,9 @@
 import os
 from typing import Any
 
-from bcare import checkpoints, sharding
+from bcare.backends import checkpoints, sharding
+from bcare.backends.endpoint import Endpoint
 from bcare.calls import Backend
-from bcare.endpoint import Endpoint
 
 
 def is_endpoint(model: str) -> bool:
@@ -31,7 +31,7 @@ def backend(model: str, precision: str | None = None, generates: bool = False) -
     processes = sharding.join()
     precision = precision or os.environ.get("BCARE_PRECISION") or None
     try:
-        from bcare.local import LocalModel
+        from bcare.backends.local import LocalModel
     except ImportError as error:
         raise checkpoints.missing_extra() from error
     local = LocalModel(checkpoints.resolve(model), precision, generates)

@@ -8,21 +8,22 @@ import nbformat
 import pandas as pd
 
 from bcare import coverage, models, paths, records
-from bcare.notebook import FINDINGS_KEY, plain
+from bcare.notebook import CLAIMS_KEY, FINDINGS_KEY, listed, plain
 from bcare.recording import PLAN
 
 
 def write(folder: Path, seconds: Mapping[Path, float], given: Mapping[str, Any]) -> None:
     """Write every generated part, from the executed notebooks and the shipped manifests."""
     timings = [
-        {"Chapter": _link(path), "Seconds": f"{taken:.0f}"} for path, taken in seconds.items()
+        {"Chapter": _link(path.stem), "Seconds": f"{taken:.0f}"} for path, taken in seconds.items()
     ]
     changed = ", ".join(f"`{name}` = {plain(value)}" for name, value in given.items())
     opening = f"It was built with {changed}." if given else "It was built with every default."
     findings = [
-        f"- {each['text']} See {each['chapter']}" for each in gathered(seconds, FINDINGS_KEY)
+        f"- {each['text']} See {_link(each['chapter'])}" for each in gathered(seconds, FINDINGS_KEY)
     ]
     parts = {
+        **_scorecard(pd.DataFrame(gathered(seconds, CLAIMS_KEY))),
         "findings": "\n".join(findings),
         "build": f"{opening}\n\n{markdown(pd.DataFrame(timings))}",
         "coverage": markdown(_coverage()),
@@ -38,19 +39,39 @@ def markdown(frame: pd.DataFrame) -> str:
     return "\n".join("| " + " | ".join(map(str, row)) + " |" for row in rows)
 
 
-def _link(notebook: Path) -> str:
-    return f"{{doc}}`/notebooks/{notebook.stem}`"
+def _link(chapter: str) -> str:
+    return f"{{doc}}`/notebooks/{chapter}`"
 
 
 def gathered(notebooks: Iterable[Path], key: str) -> list[dict[str, str]]:
-    """The findings or claims that executed notebooks left, each with a link to its `chapter`."""
+    """The findings or claims that executed notebooks left, each with its `chapter`."""
     return [
-        entry | {"chapter": _link(path)}
+        entry | {"chapter": path.stem}
         for path in notebooks
         for cell in nbformat.read(path, as_version=4).cells
         for output in cell.get("outputs", [])
         for entry in output.get("metadata", {}).get(key, [])
     ]
+
+
+def _scorecard(claims: pd.DataFrame) -> dict[str, str]:
+    """The claims with a column per verifier, and a sentence per verifier that counts verdicts."""
+    if claims.empty:
+        return dict.fromkeys(["scorecard", "verdicts"], "No chapter of this build judges a claim.")
+    rows = []
+    for (statement, chapter), judged in claims.groupby(["statement", "chapter"], sort=False):
+        row = {"Claim": f"[{plain(statement)}](/notebooks/{chapter}.ipynb)"}
+        row["The paper"] = plain(judged["paper"].iloc[0])
+        for each in judged.itertuples():
+            verdict = f"[{each.verdict}]{{.verdict .{each.verdict.replace(' ', '-')}}}"
+            details = [plain(text) for text in (each.ours, each.rows) if text.strip("–- ")]
+            row[f"Verifier: {plain(each.verifier)}"] = "<br>".join([verdict, *details])
+        rows.append(row)
+    tallies = []
+    for verifier, judged in claims.groupby("verifier", sort=False):
+        counts = [f"{n} “{verdict}”" for verdict, n in judged["verdict"].value_counts().items()]
+        tallies.append(f"- Verifier **{plain(verifier)}**: {listed(counts)}.")
+    return {"scorecard": markdown(pd.DataFrame(rows).fillna("–")), "verdicts": "\n".join(tallies)}
 
 
 def _coverage() -> pd.DataFrame:

@@ -4,7 +4,19 @@ import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from bcare import base, coverage, datasets, evidence, records, settings
+from bcare import (
+    ablations,
+    base,
+    baselines,
+    calls,
+    coverage,
+    datasets,
+    entailment,
+    evidence,
+    records,
+    settings,
+    trump,
+)
 from bcare.errors import UserError
 from bcare.study import Study
 
@@ -24,6 +36,10 @@ class Part:
     datasets: Sequence[str] = datasets.BENCHMARKS
     split: str = "test"
 
+    def study(self, limit: int) -> Study:
+        """The study of this part's first `limit` rows, which writes into the shipped folder."""
+        return Study(self.datasets, limit, max_calls=None, split=self.split, folder=records.SHIPPED)
+
 
 def _main(study: Study, model: str) -> None:
     if model == evidence.LAPTOP:
@@ -37,6 +53,13 @@ def _greedy(study: Study, model: str) -> None:
     study.run(base.greedy(study, model))
 
 
+def _baselines(study: Study, model: str) -> None:
+    baselines.record(study, model)
+    if model == evidence.LAPTOP:
+        evidence.aware(study, model, ablations.random_labels(study.rows()))
+
+
+_OTHER_VERIFIERS = ("google/flan-t5-small", "google/flan-t5-base", entailment.MODEL)
 _MODELS = (*settings.BASE_MODELS, evidence.LAPTOP)
 # In order of urgency. A part may come twice, to be taken further the second time.
 PLAN = (
@@ -46,7 +69,33 @@ PLAN = (
     Part("main", [base.TFIDF], _main, ALL_ROWS),
     Part("main", _MODELS, _main, PANEL_SIZE),
     Part("main", _MODELS, _main, ALL_ROWS),
+    Part("baselines", (*settings.LLMS, evidence.LAPTOP), _baselines, PANEL_SIZE),
+    Part("verifiers", _OTHER_VERIFIERS, evidence.profiles, PANEL_SIZE),
+    Part("trump", [evidence.LAPTOP], evidence.profiles, trump.ROWS, [trump.DATASET]),
 )
+
+
+def _chosen(parts: Collection[str], models: Collection[str]) -> list[tuple[Part, list[str]]]:
+    """The named parts of the plan, each with the named models that it has. No name means all."""
+    known = {part.name for part in PLAN} | {model for part in PLAN for model in part.models}
+    if unknown := sorted({*parts, *models} - known):
+        raise UserError(f"The study has no {unknown[0]!r}: choose from {', '.join(sorted(known))}.")
+    return [
+        (part, [model for model in part.models if model in (models or known)])
+        for part in PLAN
+        if part.name in (parts or known)
+    ]
+
+
+def calls_needed(parts: Collection[str] = (), models: Collection[str] = ()) -> dict[str, int]:
+    """How many calls to each model `record` would make."""
+    return calls.dry_run(
+        lambda: [
+            part.run(part.study(part.rows), model)
+            for part, chosen in _chosen(parts, models)
+            for model in chosen
+        ]
+    )
 
 
 def record(parts: Collection[str] = (), models: Collection[str] = (), step: int = 50) -> None:
@@ -55,19 +104,13 @@ def record(parts: Collection[str] = (), models: Collection[str] = (), step: int 
     Every model gets `step` more rows before any gets more, and the tables are saved each time,
     so the job can be stopped at any moment. Jobs for different models can run side by side.
     """
-    known = {part.name for part in PLAN} | {model for part in PLAN for model in part.models}
-    if unknown := sorted({*parts, *models} - known):
-        raise UserError(f"The study has no {unknown[0]!r}: choose from {', '.join(sorted(known))}.")
-    for part in PLAN:
-        if parts and part.name not in parts:
-            continue
+    if step < 1:
+        raise UserError(f"step must be at least 1, not {step}.")
+    for part, chosen in _chosen(parts, models):
         coverage.note(part.name, dict.fromkeys(part.models, 0))
         for limit in [*range(step, part.rows, step), part.rows]:
-            study = Study(
-                part.datasets, limit, max_calls=None, split=part.split, folder=records.SHIPPED
-            )
-            for model in part.models:
-                if (not models or model in models) and coverage.read()[part.name][model] < limit:
-                    part.run(study, model)
+            for model in chosen:
+                if coverage.read()[part.name][model] < limit:
+                    part.run(part.study(limit), model)
                     coverage.note(part.name, {model: limit})
                     print(f"{part.name}: {model} has {limit} rows per dataset.", file=sys.stderr)

@@ -60,9 +60,11 @@ def read(path: Path) -> Record:
     types = manifest["columns"]
     missing = {name: [""] for name, kind in types.items() if kind.startswith("float")}
     table = pd.read_csv(
-        path.with_suffix(".csv"), dtype=types, keep_default_na=False, na_values=missing,
-        float_precision="round_trip",
-    )  # fmt: skip
+        path.with_suffix(".csv"),
+        dtype=types,
+        keep_default_na=False,
+        na_values=missing,
+    )
     return Record(manifest["spec"], table, manifest["precision"], manifest["runs"])
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from bcare import datasets, frames, models
+from bcare.backends import checkpoints
 from bcare.calls import Reply, Request
 from bcare.records import Spec
 from bcare.study import Ask, Stage, Study
@@ -63,9 +64,17 @@ def per_class(prefix: str, labels: Sequence[str], values: Sequence[float]) -> di
     return {name: round(float(value), 5) for name, value in zip(names, values, strict=True)}
 
 
+def read_logodds(replies: list[Reply], labels: Labels) -> dict[str, float]:
+    """`logodds_<label>`: how much likelier each question's first option is than its second."""
+    odds = [reply["logprobs"][0] - reply["logprobs"][1] for reply in replies]
+    return per_class("logodds", labels, odds)
+
+
 def in_paper_style(study: Study, model: str) -> bool:
     """Whether a model gets the paper's request formats, as every model behind an endpoint does."""
-    return study.prompt_style == "paper" or models.is_endpoint(model)
+    if models.is_endpoint(model):
+        return True
+    return study.prompt_style == "paper" and not checkpoints.resolve(model).classifier
 
 
 def leaning(study: Study, stage: Stage, dataset: str) -> pd.Series:

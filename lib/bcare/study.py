@@ -10,7 +10,8 @@ from typing import Any
 
 import pandas as pd
 
-from bcare import calls, coverage, datasets, models, records, sharding
+from bcare import calls, coverage, datasets, models, records
+from bcare.backends import sharding
 from bcare.cache import digest
 from bcare.calls import Backend, Generate, Reply, Request
 from bcare.errors import UserError

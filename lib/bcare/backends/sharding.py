@@ -16,7 +16,7 @@ from bcare.calls import Reply, Request
 from bcare.errors import UserError
 
 if TYPE_CHECKING:
-    from bcare.local import LocalModel
+    from bcare.backends.local import LocalModel
 
 # Requests per process between two saves to the cache: the most that a killed job loses.
 ROUND = 64

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from bcare import paths
-from bcare.checkpoints import Checkpoint
+from bcare.backends.checkpoints import Checkpoint
 
 # Large enough that the decoder's weights are read once for many prompts.
 BATCH = 16

@@ -11,13 +11,13 @@ from typing import Any
 import torch
 import transformers
 
+from bcare.backends.checkpoints import Checkpoint
+from bcare.backends.decoding import Network
+from bcare.backends.encoding import Encoder
+from bcare.backends.pair_classifier import PairEncoder, PairNetwork
 from bcare.cache import digest
 from bcare.calls import Generate, Prompt, Reply, Request, Score
-from bcare.checkpoints import Checkpoint
-from bcare.decoding import Network
-from bcare.encoding import Encoder
 from bcare.errors import UserError
-from bcare.pair_classifier import PairEncoder, PairNetwork
 
 PRECISIONS = ("float32", "bfloat16", "float16", "int8")
 
@@ -53,7 +53,7 @@ def _encoder(checkpoint: Checkpoint) -> Encoder:
 @functools.lru_cache(maxsize=1)
 def _network(checkpoint: Checkpoint, precision: str, place: str) -> Any:
     if precision == "int8":
-        from bcare.int8 import Int8Network
+        from bcare.backends.int8 import Int8Network
 
         return Int8Network(checkpoint, _encoder(checkpoint).tokenizer, torch.get_num_threads())
     causal = checkpoint.causal

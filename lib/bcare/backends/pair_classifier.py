@@ -8,9 +8,9 @@ from typing import Any, NoReturn
 
 import torch
 
+from bcare.backends.decoding import BATCH_TOKENS
+from bcare.backends.encoding import Encoder
 from bcare.calls import Prompt
-from bcare.decoding import BATCH_TOKENS
-from bcare.encoding import Encoder
 from bcare.errors import UserError
 
 

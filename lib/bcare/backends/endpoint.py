@@ -14,9 +14,9 @@ from queue import SimpleQueue
 from typing import Any
 from urllib.parse import urlsplit
 
-from bcare import completions
+from bcare.backends import completions
+from bcare.backends.completions import Unusable, dig
 from bcare.calls import TOKENS, Reply, Request
-from bcare.completions import Unusable, dig
 from bcare.errors import UserError
 
 ATTEMPTS = 4

@@ -1,0 +1,1 @@
+"""What runs a model. `bcare.models` chooses among these, and `bcare.calls` asks them."""

@@ -1,0 +1,132 @@
+"""The builder and the notebooks' parameters, on a one-chapter book and on a real chapter."""
+
+import re
+import shutil
+
+import nbformat
+import papermill
+import pytest
+from markdown_it import MarkdownIt
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+
+from bcare import UserError, book, notebook, parameters, paths
+from bcare.cli import main
+
+CHAPTERS = sorted(paths.HOME.glob("notebooks/*.ipynb"))
+KERNEL = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+
+
+def write_chapter(code, prose=""):
+    cells = [
+        new_markdown_cell(f"# Only\n{prose}"),
+        new_code_cell("budget = 0.2", metadata={"tags": ["parameters"]}),
+        new_code_cell(code),
+    ]
+    nbformat.write(new_notebook(cells=cells, metadata=KERNEL), "notebooks/only.ipynb")
+
+
+@pytest.fixture
+def small_book(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "notebooks").mkdir()
+    shutil.copytree(paths.HOME / "book", "book")
+    shutil.copy(paths.HOME / "_config.yml", ".")
+    (tmp_path / "_toc.yml").write_text("format: jb-book\nroot: notebooks/only\n")
+    return tmp_path / "_build" / "html"
+
+
+def test_a_build_shows_its_parameters_and_a_failed_one_leaves_no_stale_page(small_book, capsys):
+    write_chapter("print('doubled:', 2 * budget)")
+    assert main(["book", "-p", "budget", "0.35"]) == 0
+    assert "doubled: 0.7" in (small_book / "notebooks" / "only.html").read_text()
+    write_chapter("1 / 0")
+    for _ in range(2):
+        assert main(["book"]) == 2
+        assert "only failed: ZeroDivisionError" in capsys.readouterr().err
+    assert not small_book.exists()
+
+
+def test_a_broken_link_fails_the_build(small_book, capsys):
+    write_chapter("pass", "{doc}`nowhere`")
+    assert main(["book"]) == 2
+    assert "unknown document: 'nowhere'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["-p", "budgt", "0.1"], "no parameter 'budgt': did you mean 'budget'?"),
+        (["-p", "budget", "lots"], "budget must be a number"),
+        (["--profile", "lve"], "no profile 'lve'"),
+        (["--profile", "notebooks/only.ipynb"], "no parameter 'cells'"),
+    ],
+)
+def test_a_mistake_is_one_line_before_anything_runs(small_book, capsys, arguments, message):
+    write_chapter("pass")
+    assert main(["book", *arguments]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_someone_elses_html_folder_is_not_deleted(small_book):
+    write_chapter("pass")
+    paths.replace(small_book / "mine.html", "mine")
+    assert main(["book"]) == 2
+    assert (small_book / "mine.html").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("typed", "default", "expected"),
+    [
+        ("a,b", ["x"], ["a", "b"]),
+        ("['a', 'b']", ["x"], ["a", "b"]),
+        ("a", ["x"], ["a"]),
+        ("2, 4", [1], [2, 4]),
+        ("true", False, True),
+        ("false", True, False),
+        (1, 0.2, 1),
+        (50, "recorded", 50),
+    ],
+)
+def test_values_as_people_type_them(typed, default, expected):
+    assert parameters.typed("name", typed, default) == expected
+
+
+def test_a_flag_that_is_neither_true_nor_false_is_refused():
+    with pytest.raises(UserError, match="refresh must be true or false"):
+        parameters.typed("refresh", "maybe", False)
+
+
+def test_markup_in_a_text_stays_text():
+    text = "<script>x</script> *a* [b](c) `d` _e_ $f$"
+    page = MarkdownIt().renderInline(notebook.plain(text))
+    assert page == text.replace("<", "&lt;").replace(">", "&gt;")
+
+
+def test_plain_papermill_obeys_parameters_and_refuses_a_misspelt_one(tmp_path):
+    chapter, out = paths.HOME / "notebooks" / "04_ranking_errors.ipynb", tmp_path / "out.ipynb"
+    given = {"datasets": "covid19,pstance", "models": "tfidf", "verifier": "large", "limit": "all"}
+    papermill.execute_notebook(
+        chapter, out, given | {"budget": 0.1, "resamples": 50, "refresh": "false"}
+    )
+    page = out.read_text()
+    assert "all 2,957 test examples" in page
+    assert "27.5%" in page  # the reference EC@10 on covid19
+    with pytest.raises(papermill.PapermillExecutionError, match="no parameter 'budgt'"):
+        papermill.execute_notebook(chapter, out, {"budgt": 0.1})
+
+
+@pytest.mark.parametrize("profile", [path.stem for path in book.PROFILES.glob("*.yml")])
+def test_shipped_profiles_name_real_parameters(profile):
+    assert list(book.plan(paths.HOME, book.read_profile(profile))) == CHAPTERS
+
+
+@pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: path.stem)
+def test_a_chapter_has_no_outputs_checks_its_parameters_and_has_exercises(path):
+    cells = nbformat.read(path, as_version=4).cells
+    code = [cell for cell in cells if cell.cell_type == "code"]
+    assert not any(cell.outputs for cell in code)
+    assert code[0].metadata.tags == ["parameters"]
+    assert "notebook.begin()" in code[1].source
+    prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+    assert 2 <= len(re.findall("{exercise}", prose)) == len(re.findall("{solution-start}", prose))
