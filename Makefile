@@ -21,7 +21,7 @@ live: models
 test: .venv/.dev
 	$(BIN)/pytest -m "not full" $(ARGS)
 
-test-full: .venv/.dev llama
+test-full: .venv/.dev llama _build/html/index.html
 	$(BIN)/pytest -m full $(ARGS)
 
 lint: .venv/.dev
@@ -41,6 +41,9 @@ llama: $(LLAMA_SERVER) $(GGUF)
 
 llama-server: llama
 	$(LLAMA_SERVER) --model $(GGUF) --host 127.0.0.1 --port $(PORT) $(ARGS)
+
+_build/html/index.html: $(wildcard notebooks/*.ipynb book/*.md lib/bcare/*.py) | .venv/.book
+	$(BIN)/bcare book
 
 clean:
 	rm -rf _build

@@ -41,6 +41,7 @@ def main() -> int:
     smoke = parser.parse_args().smoke
     with subprocess.Popen([sys.executable, MOCK, str(DELAY)], stdout=subprocess.PIPE) as server:
         try:
+            assert server.stdout
             url = server.stdout.readline().decode().strip()
             rate(url, 1, 1)  # so that importing the client is not timed
             each = 1 if smoke else 50

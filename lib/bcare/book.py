@@ -80,6 +80,18 @@ def execute(notebook: Path, result: Path, values: dict[str, Any]) -> float:
     return time.perf_counter() - start
 
 
+def _describe_figures(result: Path) -> None:
+    """Copy the figures' alt text into their cell's metadata, the only place MyST-NB reads it."""
+    notebook = nbformat.read(result, as_version=4)
+    for cell in notebook.cells:
+        pictures = [
+            each.get("metadata", {}).get("image/png", {}) for each in cell.get("outputs", [])
+        ]
+        if alt := " ".join(picture["alt"] for picture in pictures if "alt" in picture):
+            cell.metadata["mystnb"] = {"image": {"alt": alt}}
+    nbformat.write(notebook, result)
+
+
 def build(out: Path, given: Mapping[str, Any]) -> Path:
     """Build the book afresh under `out`, and return its front page."""
     book, staging, html = home(), out / ".staging", out / "html"
@@ -95,6 +107,8 @@ def build(out: Path, given: Mapping[str, Any]) -> Path:
         shutil.copy(book / name, staging)
     results = {staging / "notebooks" / path.name: path for path in notebooks}
     seconds = {result: execute(path, result, notebooks[path]) for result, path in results.items()}
+    for result in results:
+        _describe_figures(result)
     pages.write(staging / "book" / "generated", seconds, given)
     print("Rendering", file=sys.stderr)
     command = [sys.executable, "-c", "from jupyter_book.cli.main import main; main()", "build"]

@@ -12,7 +12,8 @@ PROVENANCE = (
     "language model whose exact version was not recorded. It saw only target and text, shuffled, "
     "about 100 texts per request and 1,000 per conversation, where the paper sends one. It rated "
     "each class separately and gave no label. The benchmarks are public, so it may have met them "
-    "in training. The book cannot regenerate these tables."
+    "in training. One ablation also showed it a prediction. The book cannot regenerate "
+    "these tables."
 )
 
 

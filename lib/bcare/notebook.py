@@ -15,6 +15,7 @@ from bcare import datasets, large_verifier, models, parameters, plots
 from bcare.study import Study
 
 CLAIMS_KEY, FINDINGS_KEY = "bcare_claims", "bcare_findings"
+_COUNTED = re.compile(r"(\d[\d,]*)((?: [A-Za-z-]+){1,3})\(s\)")
 _NAN = re.compile(r"(?<![\w-])[+-]?nan\b%?")
 
 
@@ -34,12 +35,18 @@ def begin() -> None:
     plots.set_style()
 
 
+def _polished(text: str) -> str:
+    """Text with "undefined" for a NaN, and "1 row" or "2 rows" for "n row(s)"."""
+    text = _COUNTED.sub(lambda found: found[1] + found[2] + "s" * (found[1] != "1"), text)
+    return _NAN.sub("undefined", text)
+
+
 def say(markdown: str, finding: str = "") -> None:
     """Show sentences with computed numbers. Pass anything from a user's file through `plain`.
 
     A `finding` is not shown here, but in the book's introduction.
     """
-    markdown, finding = (_NAN.sub("undefined", text) for text in (markdown, finding))
+    markdown, finding = (_polished(text) for text in (markdown, finding))
     display(Markdown(markdown), metadata={FINDINGS_KEY: [{"text": finding}]} if finding else None)
 
 
@@ -66,12 +73,13 @@ def table(
 
     An index with no name is left out.
     """
+    is_named, is_flat = any(frame.index.names), frame.index.nlevels == frame.columns.nlevels == 1
+    if is_named and is_flat:  # so that the index's name shares the heading row
+        frame = frame.rename_axis(index=None, columns=frame.index.name)
     style = frame.style.format(formats, precision=3, thousands=",", na_rep=na, escape="html")
     style = style.format_index(escape="html").format_index(escape="html", axis=1)
-    if not any(frame.index.names):
+    if not is_named:
         style = style.hide()
-    if words := [name for name in frame if pd.api.types.is_string_dtype(frame[name])]:
-        style = style.set_properties(subset=words, **{"text-align": "left"})
     display(HTML(style.set_table_attributes('class="dataframe"').to_html()))
 
 
@@ -97,7 +105,7 @@ class Claim:
 
 def claims(found: Sequence[Claim]) -> None:
     """Show a chapter's verdicts, and leave them in the output for the book's scorecard."""
-    entries = [asdict(claim) for claim in found]
+    entries = [{name: _polished(text) for name, text in asdict(each).items()} for each in found]
     headings = ["Claim", "The paper", "Verifier", "Ours", "Verdict", "Rows"]
     page = pd.DataFrame([entry.values() for entry in entries], columns=headings).to_html(
         index=False, border=0

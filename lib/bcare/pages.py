@@ -7,8 +7,8 @@ from typing import Any
 import nbformat
 import pandas as pd
 
-from bcare import coverage, models, paths, records
-from bcare.notebook import CLAIMS_KEY, FINDINGS_KEY, listed, plain
+from bcare import coverage, large_verifier, models, paths, records
+from bcare.notebook import CLAIMS_KEY, FINDINGS_KEY, plain
 from bcare.recording import PLAN
 
 
@@ -24,10 +24,12 @@ def write(folder: Path, seconds: Mapping[Path, float], given: Mapping[str, Any])
     ]
     parts = {
         **_scorecard(pd.DataFrame(gathered(seconds, CLAIMS_KEY))),
+        "headline": "".join(findings[:1]).removeprefix("- "),
+        "provenance": large_verifier.PROVENANCE,
         "findings": "\n".join(findings),
         "build": f"{opening}\n\n{markdown(pd.DataFrame(timings))}",
         "coverage": markdown(_coverage()),
-        "tables": markdown(_tables()),
+        "tables": _tables(),
     }
     for name, text in parts.items():
         paths.replace(folder / f"{name}.txt", text + "\n")
@@ -55,7 +57,7 @@ def gathered(notebooks: Iterable[Path], key: str) -> list[dict[str, str]]:
 
 
 def _scorecard(claims: pd.DataFrame) -> dict[str, str]:
-    """The claims with a column per verifier, and a sentence per verifier that counts verdicts."""
+    """The claims with a column per verifier, and the number of each verdict."""
     if claims.empty:
         return dict.fromkeys(["scorecard", "verdicts"], "No chapter of this build judges a claim.")
     rows = []
@@ -67,11 +69,10 @@ def _scorecard(claims: pd.DataFrame) -> dict[str, str]:
             details = [plain(text) for text in (each.ours, each.rows) if text.strip("–- ")]
             row[f"Verifier: {plain(each.verifier)}"] = "<br>".join([verdict, *details])
         rows.append(row)
-    tallies = []
-    for verifier, judged in claims.groupby("verifier", sort=False):
-        counts = [f"{n} “{verdict}”" for verdict, n in judged["verdict"].value_counts().items()]
-        tallies.append(f"- Verifier **{plain(verifier)}**: {listed(counts)}.")
-    return {"scorecard": markdown(pd.DataFrame(rows).fillna("–")), "verdicts": "\n".join(tallies)}
+    tally = pd.crosstab(claims["verifier"].map(plain).rename("Verifier"), claims["verdict"])
+    order = ["holds", "does not hold", "inconclusive", "not recorded", "not applicable"]
+    tally = tally.filter(items=order).rename(columns=str.capitalize).reset_index()
+    return {"scorecard": markdown(pd.DataFrame(rows).fillna("–")), "verdicts": markdown(tally)}
 
 
 def _coverage() -> pd.DataFrame:
@@ -85,7 +86,7 @@ def _coverage() -> pd.DataFrame:
     )
 
 
-def _tables() -> pd.DataFrame:
+def _tables() -> str:
     runs = pd.DataFrame(
         {
             "Stage": record.spec["stage"],
@@ -99,11 +100,12 @@ def _tables() -> pd.DataFrame:
         for run in record.runs
         if record.precision
     )
-    totals = runs.groupby(
-        ["Stage", "Model", "Revision", "Precision", "Hardware"], as_index=False
-    ).sum()
-    return totals.assign(
-        Rows=totals["rows"].map("{:,.0f}".format),
-        Calls=totals["calls"].map("{:,.0f}".format),
-        Minutes=(totals["seconds"] / 60).map("{:,.1f}".format),
-    ).drop(columns=runs.select_dtypes("number").columns)
+    totals = runs.groupby(["Stage", "Model", "Revision", "Precision"]).sum(numeric_only=True)
+    table = pd.DataFrame(
+        {
+            "Rows": totals["rows"].map("{:,.0f}".format),
+            "Calls": totals["calls"].map("{:,.0f}".format),
+            "Minutes": (totals["seconds"] / 60).map("{:,.1f}".format),
+        }
+    )
+    return f"Hardware: {'; '.join(runs['Hardware'].unique())}.\n\n{markdown(table.reset_index())}"

@@ -62,7 +62,7 @@ INSTRUCTION = Wording(
 )
 
 # Each class's question, and the answer that counts as evidence for it. Asked whether an author
-# is neutral, a small model says yes to any text about the target, so NONE is asked in reverse.
+# is neutral, a small model did worse than chance on dev, so NONE is asked in reverse.
 QUESTIONS = {
     "FAVOR": ("Does the author support {target}?", "Yes"),
     "AGAINST": ("Is the author against {target}?", "Yes"),
