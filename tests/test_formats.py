@@ -4,10 +4,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from conftest import T5
 
 from bcare import evidence
 from bcare.study import Study
+from conftest import T5
 
 
 @pytest.mark.parametrize("refresh", [False, True], ids=["table", "cache"])
