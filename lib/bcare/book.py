@@ -68,7 +68,7 @@ def execute(notebook: Path, result: Path, values: dict[str, Any]) -> float:
     try:
         papermill.execute_notebook(
             notebook, result, values, progress_bar=False, request_save_on_cell_execute=False,
-            stderr_file=sys.stderr, extra_arguments=["--log-level=ERROR"],
+            stderr_file=sys.stderr, extra_arguments=["--log-level=CRITICAL"],
         )  # fmt: skip
     except papermill.PapermillExecutionError as error:
         reason = (
