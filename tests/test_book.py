@@ -86,6 +86,8 @@ def test_someone_elses_html_folder_is_not_deleted(small_book):
         ("false", True, False),
         (1, 0.2, 1),
         (50, "recorded", 50),
+        ("50", "recorded", 50),
+        ("all", "recorded", "all"),
     ],
 )
 def test_values_as_people_type_them(typed, default, expected):
@@ -95,6 +97,17 @@ def test_values_as_people_type_them(typed, default, expected):
 def test_a_flag_that_is_neither_true_nor_false_is_refused():
     with pytest.raises(UserError, match="refresh must be true or false"):
         parameters.typed("refresh", "maybe", False)
+
+
+def test_a_parameter_left_empty_in_a_profile_is_named():
+    with pytest.raises(UserError, match="verifier has no value"):
+        parameters.typed("verifier", None, "large")
+
+
+def test_counts_and_undefined_numbers_read_as_words(capsys, monkeypatch):
+    monkeypatch.setattr(notebook, "display", lambda shown, metadata: print(shown.data))
+    notebook.say(f"1 LLM setting(s), 12 base model(s), {float('nan'):.0%} of a banana")
+    assert capsys.readouterr().out == "1 LLM setting, 12 base models, undefined of a banana\n"
 
 
 def test_markup_in_a_text_stays_text():
