@@ -130,7 +130,7 @@ def meanings(study: Study, model: str, entailer: str = entailment.MODEL, seed: i
         }
 
     def compute(examples: pd.DataFrame, ask: Ask) -> pd.DataFrame:
-        rows = _arguments(examples)
+        rows = stages.arguments(examples)
         requests = [draw(*row, wording, seed) for row in rows]
         replies = calls.ask(models.backend(model, generates=True), requests, study.max_calls)
         unscored = {"failure": "the sampled answers came without their likelihoods"}
@@ -147,11 +147,6 @@ def meanings(study: Study, model: str, entailer: str = entailment.MODEL, seed: i
         )
 
     return Stage("meanings", 1, entailment.local(entailer), recipe, compute)
-
-
-def _arguments(examples: pd.DataFrame) -> list[tuple[str, str, Labels]]:
-    labels = map(datasets.labels, examples["dataset"])
-    return list(zip(examples["target"], examples["text"], labels, strict=True))
 
 
 def p_true_sizes(study: Study, model: str) -> tuple[int, int]:
@@ -191,7 +186,7 @@ def p_true(study: Study, model: str, shown: str, seed: int = 0) -> Stage:
         return {"train": train, **stages.describe(requests)}
 
     def compute(examples: pd.DataFrame, ask: Ask) -> pd.DataFrame:
-        rows = _arguments(examples)
+        rows = stages.arguments(examples)
         drawn = ask([[draw(*row, wording, seed, drawn_count)] for row in rows])
         judged = ask(
             [

@@ -12,7 +12,6 @@ from bcare.errors import UserError
 
 LABELS = ("FAVOR", "AGAINST", "NONE")
 BENCHMARKS = ("semeval", "vaccines", "covid19", "pstance")
-SPLITS = ("train", "dev", "test")
 
 
 @dataclass(frozen=True)
@@ -138,6 +137,7 @@ def _read(file: str) -> pd.DataFrame:
     ).rename(columns=_COLUMNS)
 
 
+@functools.cache
 def _rated_dev_rows(name: str) -> pd.Series:
     rated = pd.read_csv(paths.DATA / "large_verifier" / "dev.csv")
     return rated.loc[rated["dataset"] == name, "row"]

@@ -15,8 +15,8 @@ BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, YELLOW, SKY = sns.color_pal
 # A method has its family's colour, and a class its own, in every chapter.
 COLOURS = {
     "B-CARE": BLUE,
-    **dict.fromkeys(["Predictive Entropy"], ORANGE),
-    **dict.fromkeys(["MSP"], BROWN),
+    "Predictive Entropy": ORANGE,
+    "MSP": BROWN,
     **dict.fromkeys(["p(True)", "Self-Verification"], PINK),
     **dict.fromkeys(["Label Entropy", "Variation Ratio"], YELLOW),
     **dict.fromkeys(["Semantic Entropy", "Evidential Semantic Entropy"], YELLOW),
@@ -57,7 +57,7 @@ def panels(count: int, columns: int = 2, height: float = 3.0, **options: Any) ->
     return list(grid.flat[:count])
 
 
-def _curves(ax: Any, frame: pd.DataFrame, methods: Sequence[str], curve: Any, best: str) -> Any:
+def _curves(ax: Any, frame: pd.DataFrame, methods: Sequence[str], curve: Any, best: str) -> None:
     errors, share = frame["is_error"], np.arange(1, len(frame) + 1) / len(frame)
     for method, colour in palette(methods).items():
         ax.plot(share, curve(errors, frame[method]), color=colour, label=method, linewidth=2)
@@ -65,7 +65,6 @@ def _curves(ax: Any, frame: pd.DataFrame, methods: Sequence[str], curve: Any, be
     ax.plot(share, curve(errors, np.zeros(len(frame))), ":", color=".25", label="Chance")
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(PercentFormatter(1, decimals=0))
-    return ax
 
 
 def capture(

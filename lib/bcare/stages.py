@@ -36,11 +36,17 @@ def asking(
         return describe(requests("{target}", "{text}", datasets.labels(dataset)))
 
     def compute(examples: pd.DataFrame, ask: Ask) -> pd.DataFrame:
-        labels = [datasets.labels(dataset) for dataset in examples["dataset"]]
-        replies = ask(list(map(requests, examples["target"], examples["text"], labels)))
-        return pd.DataFrame([columns(read, *each) for each in zip(replies, labels, strict=True)])
+        rows = arguments(examples)
+        answered = zip(rows, ask([requests(*row) for row in rows]), strict=True)
+        return pd.DataFrame([columns(read, replies, labels) for (*_, labels), replies in answered])
 
     return Stage(name, version, model, recipe, compute)
+
+
+def arguments(examples: pd.DataFrame) -> list[tuple[str, str, Labels]]:
+    """Each example's target, text and label set: all that a request is built from."""
+    labels = map(datasets.labels, examples["dataset"])
+    return list(zip(examples["target"], examples["text"], labels, strict=True))
 
 
 def describe(requests: Sequence[Request]) -> Spec:
