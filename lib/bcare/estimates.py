@@ -1,0 +1,147 @@
+"""From a review's decisions to intervals for how many rows have a property, such as being wrong.
+
+There are two strata: the riskiest rows, and those below the threshold. The queue's order is random,
+so the part of it that was reached is a simple random sample of each. A reached row without an
+answer may be missing because of what it is, so it counts as a miss for the lower limit and as a hit
+for the upper one. An answer outside the sample is a fact about its own row and about no other.
+"""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from bcare import audit
+from bcare.errors import UserError
+from bcare.scores import Floats
+
+Flags = NDArray[np.bool_]
+# A prediction-powered interval rests on a normal approximation, which fails below these counts.
+PPI_ROWS, PPI_OUTCOMES = 40, 5
+
+
+@dataclass(frozen=True)
+class Sample:
+    """For each row: is it `below` the threshold, `reached` in the queue, `answered` by a label?"""
+
+    below: Flags
+    reached: Flags
+    answered: Flags
+
+
+def reached(item: ArrayLike, decided: ArrayLike) -> Flags:
+    """The rows of the queue that the review may have seen, given each row's `item` (0 for none).
+
+    Blanks after the last decision could be skipped rows as well as unseen ones, and dropping
+    skipped ones would flatter the result. So the review is taken to have gone on for one item more
+    than its longest run of blanks.
+    """
+    items = np.asarray(item)
+    done = np.sort(items[np.asarray(decided, dtype=bool) & (items > 0)])
+    end = done[-1] + np.diff(done, prepend=0).max() if len(done) else 0
+    return (items > 0) & (items <= end)
+
+
+def error_guess(priority: ArrayLike) -> Floats:
+    """A stand-in for "is wrong" on any scale of priority: its percentile. None counts as top."""
+    return pd.Series(priority, dtype=float).rank(pct=True, na_option="bottom").to_numpy()
+
+
+def label_guess(is_predicted: ArrayLike, is_suggested: ArrayLike) -> Floats:
+    """A stand-in for "has this label": half a vote each from the prediction and the suggestion."""
+    return np.add(is_predicted, is_suggested, dtype=float) / 2
+
+
+def ppi_interval() -> Callable[..., tuple[Floats, Floats]]:
+    """ppi-python's interval for a mean, or a message that says how to install it."""
+    try:
+        with warnings.catch_warnings():  # importing it would silence all warnings for good
+            from ppi_py import ppi_mean_ci
+    except ImportError:
+        raise UserError(
+            'Prediction-powered intervals need ppi-python: run pip install "bcare[ppi]".'
+        ) from None
+    return ppi_mean_ci
+
+
+def powered(
+    hits: Flags, guesses: Floats, other_guesses: Floats, tail: float
+) -> tuple[float, float] | None:
+    """Prediction-powered limits on the hits among the sampled rows and the others together.
+
+    None where the approximation is not to be trusted, or has nothing to add: a small sample, few
+    hits or misses, guesses that are constant or hardly ever wrong, or most rows sampled.
+    """
+    rarest = min(hits.sum(), (~hits).sum(), (np.abs(hits - guesses) >= 0.5).sum())
+    if not PPI_ROWS <= len(hits) <= len(other_guesses) or rarest < PPI_OUTCOMES:
+        return None
+    if not np.ptp(guesses):
+        return None
+    low, high = ppi_interval()(hits.astype(float), guesses, other_guesses, alpha=2 * tail)
+    rows = len(hits) + len(other_guesses)
+    return rows * low.item(), rows * high.item()
+
+
+def totals(
+    sample: Sample,
+    hit: Flags,
+    groups: NDArray[np.intp],
+    tail: float,
+    guess: Floats | None = None,
+) -> pd.DataFrame:
+    """How many rows of each group are hits: `known`, `estimate`, `low`, `high` and `method`.
+
+    `hit` is read only where a row is answered, and `groups` numbers the groups from 0. Each limit
+    fails with a chance of at most `tail`. With a `guess` for every row, made before the review,
+    the limits below the threshold are prediction-powered where `powered` allows.
+
+    `method` is "exact", "ppi", "counted" if every row is answered, or "worst case" if no sample
+    speaks for the unanswered rows. `estimate` takes unanswered rows to be like the sample's
+    answered ones, and is NaN if a stratum has none of those.
+    """
+    size = groups.max() + 1
+    cells = groups + size * sample.below
+
+    def count(flags: Flags | slice) -> audit.Counts:
+        return np.bincount(cells[flags], minlength=2 * size).reshape(2, size)
+
+    hit, usable = hit & sample.answered, sample.reached & sample.answered
+    rows, known, unknown = count(slice(None)), count(hit), count(~sample.answered)
+    drawn, answers, hits = count(sample.reached), count(usable), count(hit & usable)
+    is_sampled = (drawn > 0) & (drawn < rows)
+    # Where both strata are sampled, each gets half of the chance to fail.
+    tails = tail / np.maximum(is_sampled.sum(axis=0), 1)
+    low = audit.at_least(hits, drawn, rows, tails)
+    high = audit.at_most(hits + drawn - answers, drawn, rows, tails)
+    estimate = rows * hits / np.where(answers, answers, np.nan)
+    method = np.select(
+        [~unknown.any(axis=0), is_sampled.any(axis=0)], ["counted", "exact"], "worst case"
+    )
+
+    if guess is not None:
+        for group in np.flatnonzero((answers[1] >= PPI_ROWS) & (unknown[1] > 0)):
+            members = np.flatnonzero(cells == size + group)
+            seen, others = members[sample.reached[members]], members[~sample.reached[members]]
+            least, most = (
+                powered(flags, guess[seen], guess[others], tails[group])
+                for flags in (hit[seen], hit[seen] | ~sample.answered[seen])
+            )
+            if least and most:
+                ends = np.array([*least, *most])
+                low[1, group], high[1, group] = np.floor(ends.min()), np.ceil(ends.max())
+                rate = hits[1, group] / answers[1, group]
+                estimate[1, group] = (1 - rate) * np.mean(least) + rate * np.mean(most)
+                method[group] = "ppi"
+
+    # Answers outside the sample can prove its limits wrong. Then only the certain ones are left.
+    is_refuted = (high < known) | (low > known + unknown)
+    low = np.where(is_refuted, known, np.maximum(low, known))
+    high = np.where(is_refuted, known + unknown, np.minimum(high, known + unknown))
+    estimate = np.where(unknown, np.where(is_refuted, np.nan, np.clip(estimate, low, high)), known)
+    summed = {"known": known, "estimate": estimate, "low": low, "high": high}
+    return pd.DataFrame({name: each.sum(axis=0) for name, each in summed.items()}).assign(
+        method=method
+    )
