@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 from tqdm import tqdm
 
+from bcare import turns
 from bcare.cache import Cache, digest
 from bcare.errors import UserError
 
@@ -107,6 +108,7 @@ def ask(model: Backend, requests: Sequence[Request], max_calls: int | None = Non
             replies |= {key: _stand_in(each) for key, each in missing.items()}
         elif missing:
             _announce(model.name, len(missing), len(replies), max_calls)
+            turns.take()
             pending = list(missing)
             with tqdm(total=len(pending), desc=model.name, unit="call", smoothing=0.05) as bar:
                 for batch in model.answer(list(missing.values())):
@@ -131,6 +133,16 @@ def dry_run(job: Callable[[], object]) -> dict[str, int]:
     finally:
         _planned.reset(token)
     return {name: len(keys) for name, keys in planned.items()}
+
+
+def allow(name: str, work: object, count: int, max_calls: int | None) -> bool:
+    """Whether to start `work` that takes `count` uncached calls. A dry run only counts them."""
+    if (planned := _planned.get()) is not None:
+        key = digest(work)
+        planned.setdefault(name, set()).update(f"{key}:{i}" for i in range(count))
+        return False
+    _announce(name, count, 0, max_calls)
+    return True
 
 
 def in_dry_run() -> bool:

@@ -1,5 +1,7 @@
 """Tables on disk: a CSV file and a JSON manifest, named after what defines the result."""
 
+import functools
+import io
 import json
 import os
 import platform
@@ -56,16 +58,17 @@ def read(path: Path) -> Record:
     manifest = json.loads(path.read_text(encoding="utf-8"))
     if manifest["format"] > FORMAT:
         raise UserError(f"{path} was written by a newer bcare: upgrade bcare.")
+    table = _parsed(path.with_suffix(".csv").read_bytes(), tuple(manifest["columns"].items()))
+    return Record(manifest["spec"], table.copy(), manifest["precision"], manifest["runs"])
+
+
+@functools.lru_cache(maxsize=128)  # a chapter asks for the same tables many times
+def _parsed(content: bytes, types: tuple[tuple[str, str], ...]) -> pd.DataFrame:
     # Types come from the manifest, so a label such as "None" or "007" is read back as written.
-    types = manifest["columns"]
-    missing = {name: [""] for name, kind in types.items() if kind.startswith("float")}
-    table = pd.read_csv(
-        path.with_suffix(".csv"),
-        dtype=types,
-        keep_default_na=False,
-        na_values=missing,
+    missing = {name: [""] for name, kind in types if kind.startswith("float")}
+    return pd.read_csv(
+        io.BytesIO(content), dtype=dict(types), keep_default_na=False, na_values=missing
     )
-    return Record(manifest["spec"], table, manifest["precision"], manifest["runs"])
 
 
 def write(folder: Path, record: Record) -> None:

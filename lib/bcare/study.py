@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import pandas as pd
 
-from bcare import calls, coverage, datasets, models, records
+from bcare import calls, coverage, datasets, models, records, turns
 from bcare.backends import sharding
 from bcare.cache import digest
 from bcare.calls import Backend, Generate, Reply, Request
@@ -62,6 +62,9 @@ class Study:
     Under `accelerate launch` only the first process gets past making a study: see `sharding`.
     """
 
+    # The module whose `describe`, `fingerprint` and `load` know the datasets.
+    catalogue: ClassVar[Any] = datasets
+
     datasets: Sequence[str] = datasets.BENCHMARKS
     limit: int | str | None = "recorded"
     refresh: bool = False
@@ -79,7 +82,7 @@ class Study:
             raise UserError("datasets must be a list of one or more names.")
         object.__setattr__(self, "datasets", tuple(dict.fromkeys(self.datasets)))
         for name in self.datasets:
-            datasets.describe(name, self.split)
+            self.catalogue.describe(name, self.split)
         if self.limit not in ("all", "recorded", None) and not (
             type(self.limit) is int and self.limit > 0
         ):
@@ -89,7 +92,7 @@ class Study:
         if self.prompt_style not in ("small", "paper"):
             raise UserError(f'prompt_style must be "small" or "paper", not {self.prompt_style!r}.')
 
-    def but(self, **changes: Any) -> "Study":
+    def but(self, **changes: Any) -> Self:
         """The same study with some fields changed. The two share their `uses`."""
         return replace(self, **changes)
 
@@ -115,7 +118,7 @@ class Study:
             "stage": stage,
             "version": version,
             **origin,
-            "sources": datasets.fingerprint(dataset, self.split),
+            "sources": self.catalogue.fingerprint(dataset, self.split),
         }
 
     def run(self, stage: Stage, rows: pd.DataFrame | None = None) -> pd.DataFrame:
@@ -170,7 +173,8 @@ class Study:
     def _compute(
         self, stage: Stage, specs: dict[str, Spec], rows: pd.DataFrame, precision: str | None
     ) -> pd.DataFrame:
-        sources = [datasets.load(name, self.split) for name in rows["dataset"].unique()]
+        turns.take()
+        sources = [self.catalogue.load(name, self.split) for name in rows["dataset"].unique()]
         examples = rows.merge(pd.concat(sources), on=KEY, validate="one_to_one")
         costs: list[dict[str, Any]] = []
         backend: Backend | None = None
@@ -192,7 +196,7 @@ class Study:
         hardware, precision = (backend.hardware, backend.precision) if backend else (None, None)
         for name, part in table.groupby("dataset", sort=False):
             cost = {"seconds": each_took * len(part)}
-            if costs:
+            if any(each["dataset"] == name for each in costs):
                 cost = pd.DataFrame(costs).groupby("dataset").sum().loc[name].to_dict()
             run = records.run(hardware, rows=len(part), **cost)
             new = Record(specs[name], part.drop(columns="dataset"), precision, [run])
@@ -217,7 +221,7 @@ class Study:
             "name": function.__name__,
             "code": digest(inspect.getsource(function).split()),
             "arguments": digest(values),
-            "sources": {name: datasets.fingerprint(name, self.split) for name in self.datasets},
+            "sources": {name: self.catalogue.fingerprint(name, self.split) for name in self.datasets},
         }
         stored = not self.refresh and self._stored(spec)
         table = self._whole(spec, function, *arguments)
