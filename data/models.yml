@@ -7,3 +7,6 @@ HuggingFaceTB/SmolLM2-135M-Instruct: {revision: 12fd25f77366fa6b3b4b768ec3050bf6
 HuggingFaceTB/SmolLM2-360M-Instruct: {revision: a10cc1512eabd3dde888204e902eca88bddb4951, causal: true}
 HuggingFaceTB/SmolLM2-1.7B-Instruct: {revision: 31b70e2e869a7173562077fd711b654946d38674, causal: true}
 facebook/bart-large-mnli: {revision: d7645e127eaf1aefc7862fd59a17a5aa8558b8ce, causal: false, classifier: true}
+FacebookAI/roberta-base: {revision: e2da8e2f811d1448a5b465c236feacd80ffbac7b, causal: false}
+sentence-transformers/all-MiniLM-L6-v2: {revision: 1110a243fdf4706b3f48f1d95db1a4f5529b4d41, causal: false}
+cross-encoder/nli-MiniLM2-L6-H768: {revision: b95119ce93d3e065de6214e38cd4a97b0f2f2c6d, causal: false, classifier: true}

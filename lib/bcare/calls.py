@@ -166,7 +166,8 @@ def _announce(name: str, needed: int, cached: int, max_calls: int | None) -> Non
     if max_calls is not None and needed > max_calls:
         raise UserError(
             f"This step needs {needed:,} calls to {name}, more than max_calls = {max_calls:,}: "
-            f"allow them with `-p max_calls {needed}`, or ask for fewer rows."
+            f"allow them with `-p max_calls {needed}` (`--max-calls {needed}` for `bcare rank`), "
+            "or ask for fewer rows."
         )
     print(f"{name}: {needed:,} calls to make, {cached:,} cached.", file=sys.stderr)
 

@@ -221,7 +221,9 @@ class Study:
             "name": function.__name__,
             "code": digest(inspect.getsource(function).split()),
             "arguments": digest(values),
-            "sources": {name: self.catalogue.fingerprint(name, self.split) for name in self.datasets},
+            "sources": {
+                name: self.catalogue.fingerprint(name, self.split) for name in self.datasets
+            },
         }
         stored = not self.refresh and self._stored(spec)
         table = self._whole(spec, function, *arguments)
