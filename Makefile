@@ -61,7 +61,7 @@ $(BIN)/python:
 	@touch $@
 
 .venv/.dev: .venv/.book
-	$(INSTALL) ".[models,lab,dev]"
+	$(INSTALL) ".[models,lab,ppi,dev]"
 	@touch $@
 
 $(LLAMA_SERVER):

@@ -1,6 +1,8 @@
 """Where the shipped book and data are, and where new work is written."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
@@ -16,9 +18,19 @@ def work() -> Path:
     return Path(os.environ.get("BCARE_WORK") or platformdirs.user_cache_dir("bcare")).expanduser()
 
 
-def replace(path: Path, text: str) -> None:
-    """Write a UTF-8 file in one step, so that a reader or a crash never meets half of it."""
+@contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """A file to write that then takes `path`'s place, so that nothing ever meets half of it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
-    draft.write_text(text, encoding="utf-8", newline="")
-    draft.replace(path)
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def replace(path: Path, text: str) -> None:
+    """Write a UTF-8 file in one step."""
+    with drafting(path) as draft:
+        draft.write_text(text, encoding="utf-8", newline="")

@@ -1,0 +1,1 @@
+"""The subcommands of `bcare`. Each module has `add(commands)`, and imports little until it runs."""

@@ -1,0 +1,73 @@
+"""`bcare book` and `bcare record`: build the book, and record the study behind it."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def _value(text: str) -> Any:
+    """What papermill's own `-p` makes of a value."""
+    from papermill.cli import _resolve_type
+
+    return _resolve_type(text)
+
+
+def _book(arguments: argparse.Namespace) -> None:
+    from bcare import book
+
+    given = book.read_profile(arguments.profile) | {
+        name: _value(text) for name, text in arguments.p
+    }
+    print(f"The book is at {book.build(arguments.out, given)}", file=sys.stderr)
+
+
+def _record(arguments: argparse.Namespace) -> None:
+    from bcare import book, recording
+
+    if arguments.summaries:
+        book.record_summaries()
+    elif arguments.dry_run:
+        needed = recording.calls_needed(arguments.part, arguments.model)
+        for name, count in (needed | {"in all": sum(needed.values())}).items():
+            print(f"{count:>9,}  {name}")
+        print(
+            "No call was made. Those that depend on earlier replies are estimated.",
+            file=sys.stderr,
+        )
+    else:
+        recording.record(arguments.part, arguments.model, arguments.step)
+
+
+def add(commands: Any) -> None:
+    """Add `book` and `record` to the subcommands."""
+    book = commands.add_parser("book", help="run every notebook and render the book")
+    book.add_argument(
+        "--out", type=Path, default=Path("_build"), metavar="DIR", help="render into DIR/html"
+    )
+    book.add_argument(
+        "--profile",
+        default="default",
+        metavar="NAME_OR_FILE",
+        help="default, live, paper or a YAML file of parameters",
+    )
+    book.add_argument(
+        "-p",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("NAME", "VALUE"),
+        help="set a parameter in every notebook that has it",
+    )
+    book.set_defaults(run=_book)
+
+    record = commands.add_parser("record", help="carry on recording the default study (hours)")
+    record.add_argument("--part", action="append", default=[], help="only this part of the study")
+    record.add_argument("--model", action="append", default=[], help="only this model")
+    record.add_argument("--step", type=int, default=50, help="rows per dataset between saves")
+    instead = record.add_mutually_exclusive_group()
+    instead.add_argument("--dry-run", action="store_true", help="only count the calls still needed")
+    instead.add_argument(
+        "--summaries", action="store_true", help="only record the chapters' summaries anew"
+    )
+    record.set_defaults(run=_record)

@@ -1,0 +1,58 @@
+"""The options that say how to read a user's file, shared by every command that reads one."""
+
+import argparse
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from bcare.predictions import Layout
+
+
+def add_layout(parser: argparse.ArgumentParser) -> None:
+    """Add the options that `layout` reads."""
+    group = parser.add_argument_group("reading the file")
+    group.add_argument(
+        "--labels",
+        default="",
+        metavar="A,B,C",
+        help="the label set, or what codes mean: 0=AGAINST,1=FAVOR (default: the labels that have "
+        "evidence columns, else FAVOR,AGAINST,NONE)",
+    )
+    group.add_argument(
+        "--column",
+        action="append",
+        default=[],
+        metavar="ROLE=NAME",
+        help="the column that holds the id, target, text, prediction or gold label",
+    )
+    group.add_argument(
+        "--prediction",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a column of predictions; `bcare rank` takes several",
+    )
+    group.add_argument("--target", default="", metavar="TEXT", help="one target for every row")
+    group.add_argument(
+        "--encoding", default="utf-8", help="of a text file, such as cp1252 (default: utf-8)"
+    )
+
+
+def layout(arguments: argparse.Namespace) -> "Layout":
+    """How the command line says that the file is to be read."""
+    from bcare.predictions import Layout
+
+    return Layout.parse(
+        [label for label in arguments.labels.split(",") if label.strip()],
+        getattr(arguments, "describe", []),
+        [*arguments.column, *(f"prediction={name}" for name in arguments.prediction)],
+        arguments.target,
+        arguments.encoding,
+    )
+
+
+def tell(notes: Iterable[str]) -> None:
+    """Print messages to standard error, which keeps standard output for results."""
+    for note in notes:
+        print(note, file=sys.stderr)
