@@ -55,7 +55,7 @@ class Training:
 
 
 def training(encoder: str = ENCODER, layers: int | str = 1) -> Training:
-    """The paper's settings for "all" layers, and else those chosen for the top layer on dev."""
+    """The paper's settings for "all" layers, and else a shorter, faster schedule."""
     if layers == "all":
         return Training(encoder, "all", epochs=5, batch=8, learning_rate=2e-5)
     return Training(encoder, int(layers) if str(layers).isdecimal() else layers)
@@ -139,11 +139,17 @@ def identity(text: str) -> str:
     return digest("".join(filter(str.isalnum, text.casefold())))
 
 
-def folds(texts: Iterable[str], count: int = FOLDS) -> np.ndarray:
-    """Each text's fold. It depends on that text alone, so copies are never split up."""
+def folds(texts: Iterable[str], errors: ArrayLike, count: int = FOLDS) -> np.ndarray:
+    """Each text's fold. Copies of a text stay together, and errors are dealt out evenly.
+
+    A fold with more than its share of errors would be scored by a corrector that saw fewer, and
+    that alone drags a weak corrector's AUROC below 0.5.
+    """
     if count < 2:
         raise UserError(f"Cross-fitting needs at least 2 folds, not {count}.")
-    return np.array([int(identity(text)[-8:], 16) % count for text in texts], dtype=int)
+    keys = list(map(identity, texts))
+    rates = pd.Series(np.asarray(errors, dtype=float)).groupby(np.array(keys)).mean()
+    return rates.sort_values(kind="stable").index.get_indexer(keys) % count
 
 
 def cross_fit(
@@ -151,7 +157,7 @@ def cross_fit(
 ) -> Floats:
     """Each text's score from a corrector that was trained on the other folds only."""
     found, flags = _examples(texts, errors)
-    rows = pd.DataFrame({"input": found, "is_error": flags, "fold": folds(found, count)})
+    rows = pd.DataFrame({"input": found, "is_error": flags, "fold": folds(found, flags, count)})
     return _scored(rows, _lessons(rows, rows, None), how or Training())
 
 
@@ -220,16 +226,18 @@ def scores(
         known = taught.merge(known.drop(columns=taught.columns.drop(KEY), errors="ignore"), on=KEY)
         if len(known) != len(taught):
             raise UserError(f"Some training rows are not in the {split} split: name their split.")
-        known = known.assign(input=_inputs(known), fold=folds(known["text"]))
+        known = known.assign(input=_inputs(known), key=known["text"].map(identity))
+        known["fold"] = folds(known["text"], known["is_error"])
         found = pd.Series(0.5, examples.index, name="corrector")
         for dataset, part in examples.assign(input=_inputs(examples)).groupby("dataset"):
             if dataset in sources and split == study.split:
-                part = part.assign(fold=folds(part["text"]))
+                fold_of = dict(zip(known["key"], known["fold"], strict=True))
+                part = part.assign(fold=[fold_of.get(identity(text), 0) for text in part["text"]])
                 lessons = _lessons(part, known, size)
             else:
                 unseen = set(study.catalogue.load(dataset, study.split)["text"].map(identity))
                 part = part.assign(fold=-1)
-                lessons = _lessons(part, known[~known["text"].map(identity).isin(unseen)], size)
+                lessons = _lessons(part, known[~known["key"].isin(unseen)], size)
             steps = sum(how.steps(len(each)) for each in lessons.values())
             if calls.allow(how.encoder, [recipe(dataset), dataset], steps, study.max_calls):
                 found[part.index] = _scored(part, lessons, how)
