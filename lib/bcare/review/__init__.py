@@ -1,0 +1,1 @@
+"""From a ranked file to decisions, and from decisions to a report."""

@@ -1,0 +1,133 @@
+"""The queue as a spreadsheet: writing it, and reading it back once people have filled it in."""
+
+import codecs
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from bcare import columns, tables
+from bcare.errors import UserError
+from bcare.labels import LabelSet
+from bcare.review import decisions
+from bcare.review.decisions import Decision
+
+COLUMNS = ("item", "target", "text", "decision")
+# Some of these cannot be read. They are listed so that they are refused, not overlooked.
+_SUFFIXES = (*tables.writing.SUFFIXES, ".txt", ".xls", ".xlsm", ".ods", ".numbers")
+_WIDTHS = {"item": 7, "target": 24, "text": 90}
+
+
+class Item(NamedTuple):
+    """A row of the queue. `evidence` is by label, and empty if there is none."""
+
+    target: str
+    text: str
+    prediction: str
+    evidence: dict[str, float]
+
+
+def is_sheet(path: Path) -> bool:
+    """Whether a file in a review folder counts as a copy of the queue."""
+    return path.name.lower().startswith("queue") and path.suffix.lower() in _SUFFIXES
+
+
+def write_csv(queue: pd.DataFrame, path: Path) -> None:
+    """Write the queue with a byte-order mark, without which Excel garbles accents."""
+    tables.write(queue, path)
+    path.write_bytes(codecs.BOM_UTF8 + path.read_bytes())
+
+
+def write_workbook(queue: pd.DataFrame, path: Path, labels: LabelSet) -> None:
+    """Write the queue with wrapped texts, and a drop-down of the choices on a second sheet."""
+    import openpyxl
+    from openpyxl.styles import Alignment, Font
+    from openpyxl.worksheet.datavalidation import DataValidation
+
+    tables.write(queue, path)
+    book = openpyxl.load_workbook(path)
+    sheet, choices = book.worksheets[0], book.create_sheet("choices")
+    sheet.title = "queue"
+    offered = {name: labels.meanings.get(name, "") for name in labels.names} | {"?": "unsure"}
+    for row in offered.items():
+        choices.append(row)
+    for row in choices.rows:
+        for cell in row:
+            cell.data_type = "s"
+    choices.column_dimensions["A"].width = 20
+    wrapped = Alignment(wrap_text=True, vertical="top")
+    for cells in sheet.columns:
+        sheet.column_dimensions[cells[0].column_letter].width = _WIDTHS.get(cells[0].value, 16)
+        cells[0].font = Font(bold=True)
+        for cell in cells:
+            cell.alignment = wrapped
+    drop_down = DataValidation("list", f"choices!$A$1:$A${len(offered)}", allow_blank=True)
+    drop_down.add(f"D2:D{len(queue) + 1}")
+    sheet.add_data_validation(drop_down)
+    book.save(path)
+
+
+def read(
+    path: Path, items: Mapping[int, Item], labels: LabelSet, encoding: str = "utf-8"
+) -> list[Decision]:
+    """The decisions in a copy of the queue, whose rows may have been sorted or deleted."""
+    table = tables.read(path, COLUMNS, encoding)
+    try:
+        decided = decisions.column(table, labels)
+        numbers = _numbers(table, decided != "", items)
+        _check_texts(table.loc[numbers.index], numbers, items)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+    return [
+        Decision(item, decided[row], f"row {row} of {path}")
+        for row, item in numbers.items()
+        if decided[row]
+    ]
+
+
+def _numbers(table: pd.DataFrame, is_decided: pd.Series, items: Mapping[int, Item]) -> pd.Series:
+    """Each row's item. A row with no item and no decision, such as a note, is left out."""
+    if not (header := columns.matching(table, ["item"], "item")):
+        raise UserError("There is no 'item' column: fill in a copy of the review's own queue.")
+    # 12, 12.0 and 12,00 are item 12. 1,200 and 1.200 are item 1200, since items are whole.
+    digits = table[header].str.strip().str.replace(r"[.,]00?$", "", regex=True)
+    is_grouped = digits.str.fullmatch(r"[1-9]\d{0,2}([.,' \xa0]\d{3})+")
+    digits = digits.mask(is_grouped, digits.str.replace(r"\D", "", regex=True)).str.lstrip("0")
+    numbers = digits.map({str(item): item for item in items})
+    tables.refuse(
+        table[header],
+        numbers.isna() & is_decided,
+        f"this review has items 1 to {len(items):,}, so restore the number, or check that the "
+        "sheet is not another review's",
+    )
+    return numbers.dropna().astype(int)
+
+
+def _check_texts(table: pd.DataFrame, numbers: pd.Series, items: Mapping[int, Item]) -> None:
+    """Refuse a sheet whose items stand beside the wrong texts.
+
+    A spreadsheet or a person may alter a few texts. That is told from a mix-up by the altered
+    text being no other item's, and by most of the sheet being intact.
+    """
+    headers = {role: columns.matching(table, [role], role) for role in ("target", "text")}
+    roles = [role for role, header in headers.items() if header]
+    own = {
+        number: tuple(tables.key(getattr(item, role)) for role in roles)
+        for number, item in items.items()
+    }
+    shown = zip(*(table[headers[role]].map(tables.key) for role in roles), strict=True)
+    altered = {
+        row: found
+        for (row, number), found in zip(numbers.items(), shown, strict=False)
+        if any(cell and cell != wanted for cell, wanted in zip(found, own[number], strict=True))
+    }
+    known = set(own.values())
+    moved = [row for row, found in altered.items() if found in known]
+    if moved or 2 * len(altered) > len(numbers):
+        row = (moved or list(altered))[0]
+        raise UserError(
+            f"Row {row} is not this review's item {numbers[row]}, which reads "
+            f"{tables.cells.quoted(items[numbers[row]].text)}: use the folder of the review that "
+            "the sheet came from, or undo a sort that left out some columns."
+        )
