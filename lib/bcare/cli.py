@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from bcare.backends import sharding
-from bcare.commands import book, evaluate, init, rank
+from bcare.commands import book, evaluate, init, rank, review
 from bcare.errors import UserError
 
 
@@ -17,7 +17,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    for module in (rank, evaluate, book, init):
+    for module in (rank, review, evaluate, book, init):
         module.add(commands)
     return parser
 

@@ -20,6 +20,8 @@ NAMES = {
         "stance stance_1 label",
     ),
 }
+# What ranking adds. A user's own column of such a name is kept as `input_<name>`.
+RESULTS = ("risk", "priority", "rank", "review", "suggested")
 
 
 def expected(named: Iterable[str] = ()) -> list[str]:
@@ -42,6 +44,8 @@ def matching(headers: Iterable[str], names: Iterable[str], role: str) -> str:
 
 def named(headers: list[str], name: str, role: str) -> str:
     """The header that a user named for a role."""
+    if tables.key(name) in RESULTS and (kept := matching(headers, [f"input_{name}"], role)):
+        return kept
     found = name if name in headers else matching(headers, [name], role)
     if not found:
         raise UserError(

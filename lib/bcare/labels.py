@@ -24,7 +24,7 @@ MOST = 30
 
 def spelling(label: str) -> str:
     """A label without case or word breaks: `In-Favor` gives `infavor`, and `1.0` gives `1`."""
-    text = unicodedata.normalize("NFKC", label).casefold().strip()
+    text = unicodedata.normalize("NFKC", label).casefold().strip().removesuffix(".")
     return re.sub(r"(?<=\w)[\s_-]+(?=\w)|(?<=\d)[.,]0+$", "", text)
 
 

@@ -25,7 +25,7 @@ COLOURS = {
         ["Same-Model Evidence", "Direct Verification", "Prediction-Aware Evidence"], SKY
     ),
     "Verifier probability": RED,
-    "Hybrid": GREEN,
+    **dict.fromkeys(["Hybrid", "Priority"], GREEN),
     "FAVOR": GREEN,
     "AGAINST": RED,
     "NONE": GREY,

@@ -178,7 +178,7 @@ def _tidy(
 ) -> tuple[pd.DataFrame, tuple[str, ...]]:
     cells = {role: table[headers[role]] if role in headers else "" for role in columns.NAMES}
     tidy = pd.DataFrame(cells, index=table.index)
-    tidy["id"], tidy["target"] = tidy["id"].str.strip(), tidy["target"].str.strip()
+    tidy["id"], tidy["target"] = spaced(tidy["id"]), spaced(tidy["target"])
     tidy["prediction"] = _predicted(table[headers["prediction"]], labels)
     if "gold" in headers:
         tidy["gold"] = (labels.read if "gold" in needs else labels.recognise)(
@@ -194,6 +194,13 @@ def _tidy(
     first = tidy["id"][rounded].head(1)
     return tidy, (
         f"A spreadsheet has rounded some ids, as {first.item()} in row {first.index[0]}.",
+    )
+
+
+def spaced(cells: pd.Series) -> pd.Series:
+    """Text with single, plain spaces between its words, and none around them."""
+    return (
+        cells.str.replace("\xa0", " ").str.replace(r"\s\s+|[\t\r\n]", " ", regex=True).str.strip()
     )
 
 
@@ -223,7 +230,7 @@ def _joined(
     if values is None:
         raise UserError(f"{file} needs a column evidence_<label> for each of {labels}.")
     on = ["id", "target"] if "target" in headers and (tidy["target"] != "").any() else ["id"]
-    keys = pd.DataFrame({role: rated[headers[role]].str.strip() for role in on})
+    keys = pd.DataFrame({role: spaced(rated[headers[role]]) for role in on})
     _check_distinct(keys, f" of {file}")
     if on == ["id"] and len(twice := tidy["id"][tidy["id"].duplicated()]):
         raise UserError(f"The id {twice.iloc[0]} has two targets, so {file} needs a target column.")

@@ -10,7 +10,7 @@ import pandas as pd
 from bcare import columns, predictions, scores, tables
 from bcare.errors import UserError
 from bcare.predictions import Layout, Predictions
-from bcare.ranking import RESULTS, lots
+from bcare.ranking import lots
 
 
 def read(
@@ -24,7 +24,7 @@ def read(
     table, headers = given.table, dict(given.headers)
     own = f"_{headers['prediction']}"
     suffix = own if columns.matching(table, [f"risk{own}"], "risk") else ""
-    for name in RESULTS:
+    for name in columns.RESULTS:
         if header := columns.matching(table, [name + suffix], name):
             headers[name] = header
     if "risk" not in headers:

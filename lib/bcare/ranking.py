@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from bcare import error_model, metrics, per_class, rankers, scores, tables
+from bcare.columns import RESULTS
 from bcare.errors import UserError
 from bcare.labels import LabelSet
-from bcare.predictions import Predictions
+from bcare.predictions import Predictions, spaced
 from bcare.scores import Floats
 
-RESULTS = ("risk", "priority", "rank", "review", "suggested")
 # (evidence, predicted, probabilities or None) -> priority
 Ranker = Callable[[Floats, np.ndarray, Floats | None], Floats]
 
@@ -65,9 +65,7 @@ def lots(given: Predictions, seed: int) -> list[np.ndarray]:
     def hashed(frame: pd.DataFrame) -> np.ndarray:
         return np.asarray(pd.util.hash_pandas_object(frame, False, hash_key=key, categorize=False))
 
-    identity = (
-        given.tidy["id"] + "\n" + given.tidy["target"] + "\n" + given.tidy["text"].str.strip()
-    )
+    identity = given.tidy["id"] + "\n" + given.tidy["target"] + "\n" + spaced(given.tidy["text"])
     main = np.concatenate(
         [hashed(identity.iloc[i : i + 10**5]) for i in range(0, len(identity), 10**5)]
     )
@@ -167,7 +165,7 @@ def _inputs(given: Predictions, added: Collection[str]) -> pd.DataFrame:
     Evidence and an earlier ranking make way for the new. Any other namesake is renamed.
     """
     table = given.table.assign(**given.others)
-    for role in ("prediction", "gold"):
+    for role in ("target", "prediction", "gold"):
         if header := given.headers.get(role):
             table[header] = given.tidy[role].where(given.tidy[role] != "", table[header])
     for header, label in per_class.headers(table, "p").items():

@@ -66,7 +66,7 @@ def add(commands: Any) -> None:
         "--ranker",
         default=rankers.DEFAULT,
         metavar="NAME",
-        help=f"{', '.join(rankers.NAMES)}, or a JSON file from `bcare learn` (default: %(default)s)",
+        help=f"{', '.join(rankers.NAMES)}, or a file from `bcare learn` (default: %(default)s)",
     )
     add("--seed", type=int, default=0, help="of the draw that breaks ties")
     add("--out", type=Path, metavar="FILE", help="default: CSV on standard output")
@@ -75,7 +75,7 @@ def add(commands: Any) -> None:
     add(
         "--verifier",
         metavar="MODEL",
-        help="a hub name, a folder, or a model at --base-url (default: flan-t5-large)",
+        help="a hub name, folder or model at --base-url (default: flan-t5-large)",
     )
     add(
         "--base-url",
