@@ -184,8 +184,7 @@ def test_a_bad_decision_is_not_logged(review, item, label):
 def test_a_sheet_as_a_person_saves_it(review):
     written = {1: " favour", 2: "Neutral", 3: "None", 4: "?", 5: "Not sure", 6: "skip", 9: "anti"}
     queue = sheet(review, written).sort_values("text").query("item not in [7, 8]")
-    queue.loc[queue["item"] == 1, "text"] += " (typo mended)"
-    queue["text"] = queue["text"].replace({"007": "7", "'=1+1": "2"})
+    queue.loc[queue["item"] == 1, "text"] = ""
     queue = queue.astype({"item": float}).rename(columns=lambda name: f" {name.title()}")
     text = "Relevé\r\n" + queue.to_csv(index=False, sep=";", decimal=",") + ";;to be continued;"
     (review.folder / "queue.csv").write_text(text, encoding="cp1252", errors="replace")
@@ -201,7 +200,7 @@ def test_the_log_and_every_sheet_are_merged(review, fresh, tmp_path):
     book = openpyxl.load_workbook(review.folder / "queue.xlsx")
     book["queue"]["D2"], book["queue"]["D3"] = "pro", "against"
     book.save(review.folder / "queue - Copy.xlsx")
-    (tmp_path / "more.csv").write_text("item,decision\n1,?\n3,NONE\n")
+    (tmp_path / "more.csv").write_text("item,decision\n01,?\n３,NONE\n", encoding="utf-8")
     copy = Review.open(shutil.copytree(fresh.folder, tmp_path / "copy"))
     for item, label in [(4, "NONE"), (4, "FAVOR"), (5, "NONE"), (5, "")]:
         copy.decide(item, label)
@@ -222,7 +221,7 @@ def test_the_log_and_every_sheet_are_merged(review, fresh, tmp_path):
         ("item,decision\n2,ok", "Row 2, column 'decision', holds 'ok': write one of FAVOR"),
         ("item,label\n2,NONE", "no 'decision' column"),
         ("id,decision\n2,NONE", "no 'item' column"),
-        ("item,text,decision\n2,Another file's text,NONE", "Row 2 is not this review's item 2"),
+        ("item,text,decision\n2,Another file's text,NONE", "Row 2, .* is not this review's item 2"),
     ],
 )
 def test_what_is_ambiguous_is_named(review, text, message):
@@ -243,6 +242,19 @@ def test_another_reviews_decisions_are_refused(review, ranked, tmp_path):
             Review.open(review.folder, other.folder / name).decisions()
 
 
+def test_texts_may_be_garbled_but_not_replaced(review, ranked, truth):
+    queue = sheet(review, truth)
+    garbled = queue["text"].map(lambda text: text.encode().decode("latin-1"))
+    queue["text"] = garbled.replace({"007": "7", "'=1+1": "2"})
+    queue.to_csv(review.folder / "queue.csv", index=False)
+    assert review.decisions() == truth
+    # As in the sheet of a ranking that differs by one row at the edge of the budget.
+    queue.loc[4, "text"] = ranked.tidy["text"][review.rows()["item"] == 0].iloc[0]
+    queue.to_csv(review.folder / "queue.csv", index=False)
+    with pytest.raises(UserError, match="Row 6, column 'text', is not this review's item 5"):
+        review.decisions()
+
+
 def test_from_the_queue_to_the_report(file, ranked, truth, tmp_path, capsys):
     folder, out = tmp_path / "review", tmp_path / "corrected.csv"
     run("queue", file, "--out", folder, "--budget", 20, "--audit", 8)
@@ -259,6 +271,8 @@ def test_from_the_queue_to_the_report(file, ranked, truth, tmp_path, capsys):
     overall = report["errors"][0]
     assert (overall["found"], overall["high"]) == ((wrong & seen).sum(), most - hits)
     assert {line["by"] for line in report["errors"]} == {None, "kind", "target"}
+    with pytest.raises(UserError, match="is a review's queue: run"):
+        run("report", tmp_path / "done.csv")
     for name in ("done.csv", "review/queue.xlsx", "review/decisions.jsonl", "review/design.csv"):
         with pytest.raises(UserError, match="choose another"):
             run("report", folder, *done, "--out", tmp_path / name)

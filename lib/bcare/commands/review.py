@@ -63,6 +63,7 @@ def _plan(arguments: argparse.Namespace) -> None:
 
 
 def _queue(arguments: argparse.Namespace) -> None:
+    from bcare import tables
     from bcare.review.folder import Review
 
     earlier = Review.open(arguments.carry, encoding=arguments.encoding) if arguments.carry else None
@@ -73,6 +74,8 @@ def _queue(arguments: argparse.Namespace) -> None:
     notes = [repr(review)]
     if not review.audited and review.budget < review.size:
         notes.append("With no audit, the report will say nothing about the rows left out.")
+    if "decision" in map(tables.key, ranked.table):
+        notes.append(f"The decision column of {arguments.file} is no part of this review.")
     if earlier:
         notes.append(f"Decisions carried over from {earlier.folder}: {review.carry(earlier):,}.")
     elif review.logged() or review.sheets():
@@ -86,19 +89,25 @@ def _queue(arguments: argparse.Namespace) -> None:
 
 def _outcome(arguments: argparse.Namespace) -> "Outcome":
     from bcare import tables
-    from bcare.review import sheets, storage
+    from bcare.review import sheets
     from bcare.review.folder import Review
     from bcare.review.outcome import Outcome
 
     path = arguments.file.expanduser()
     if not path.is_dir():
-        if sheets.is_sheet(path) and (path.parent / storage.MANIFEST).exists():
-            raise UserError(f"{path} is part of a review: run `bcare report {path.parent}`.")
         if arguments.decisions:
             raise UserError(f"{path} is not a review folder, which --decisions needs: name one.")
         if arguments.out:
             tables.check_destination(arguments.out, [path])
-        return Outcome.of_file(_ranked(arguments))
+        try:
+            return Outcome.of_file(_ranked(arguments))
+        except UserError:
+            headers = {*map(tables.key, tables.read(path, sheets.COLUMNS, arguments.encoding))}
+            if {*sheets.COLUMNS} <= headers and not {"risk", "suggested"} <= headers:
+                raise UserError(
+                    f"{path} is a review's queue: run `bcare report FOLDER --decisions {path}`."
+                ) from None
+            raise
     if arguments.labels or arguments.column or arguments.prediction or arguments.target:
         raise UserError(
             "A review folder keeps its own labels and columns: leave out --labels, --column, "

@@ -75,59 +75,53 @@ def read(
     table = tables.read(path, COLUMNS, encoding)
     try:
         decided = decisions.column(table, labels)
-        numbers = _numbers(table, decided != "", items)
-        _check_texts(table.loc[numbers.index], numbers, items)
+        table = table[decided != ""]
+        numbers = _numbers(table, items)
+        for role in ("text", "target"):
+            if header := columns.matching(table, [role], role):
+                own = {number: getattr(items[number], role) for number in numbers}
+                _check_texts(table[header], numbers, own)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
-    return [
-        Decision(item, decided[row], f"row {row} of {path}")
-        for row, item in numbers.items()
-        if decided[row]
-    ]
+    return [Decision(item, decided[row], f"row {row} of {path}") for row, item in numbers.items()]
 
 
-def _numbers(table: pd.DataFrame, is_decided: pd.Series, items: Mapping[int, Item]) -> pd.Series:
-    """Each row's item. A row with no item and no decision, such as a note, is left out."""
+def _numbers(table: pd.DataFrame, items: Mapping[int, Item]) -> pd.Series:
+    """Each row's item."""
     if not (header := columns.matching(table, ["item"], "item")):
         raise UserError("There is no 'item' column: fill in a copy of the review's own queue.")
     # 12, 12.0 and 12,00 are item 12. 1,200 and 1.200 are item 1200, since items are whole.
-    digits = table[header].str.strip().str.replace(r"[.,]00?$", "", regex=True)
-    is_grouped = digits.str.fullmatch(r"[1-9]\d{0,2}([.,' \xa0]\d{3})+")
+    digits = table[header].str.normalize("NFKC").str.strip()
+    digits = digits.str.replace(r"[.,]00?$", "", regex=True)
+    is_grouped = digits.str.fullmatch("[1-9][0-9]{0,2}([.,' ][0-9]{3})+")
     digits = digits.mask(is_grouped, digits.str.replace(r"\D", "", regex=True)).str.lstrip("0")
     numbers = digits.map({str(item): item for item in items})
     tables.refuse(
         table[header],
-        numbers.isna() & is_decided,
+        numbers.isna(),
         f"this review has items 1 to {len(items):,}, so restore the number, or check that the "
         "sheet is not another review's",
     )
-    return numbers.dropna().astype(int)
+    return numbers.astype(int)
 
 
-def _check_texts(table: pd.DataFrame, numbers: pd.Series, items: Mapping[int, Item]) -> None:
-    """Refuse a sheet whose items stand beside the wrong texts.
+def _check_texts(cells: pd.Series, numbers: pd.Series, own: Mapping[int, str]) -> None:
+    """Refuse a decision that was made on another text than its item's."""
+    for (row, cell), number in zip(cells.items(), numbers, strict=True):
+        if not _is_same(cell, own[number]):
+            raise UserError(
+                f"Row {row}, column {cells.name!r}, is not this review's item {number}, which has "
+                f"{tables.cells.quoted(own[number])}: use the review that the sheet came from, "
+                "undo a sort that left out some columns, or clear the cell if it was only edited."
+            )
 
-    A spreadsheet or a person may alter a few texts. That is told from a mix-up by the altered
-    text being no other item's, and by most of the sheet being intact.
-    """
-    headers = {role: columns.matching(table, [role], role) for role in ("target", "text")}
-    roles = [role for role, header in headers.items() if header]
-    own = {
-        number: tuple(tables.key(getattr(item, role)) for role in roles)
-        for number, item in items.items()
-    }
-    shown = zip(*(table[headers[role]].map(tables.key) for role in roles), strict=True)
-    altered = {
-        row: found
-        for (row, number), found in zip(numbers.items(), shown, strict=False)
-        if any(cell and cell != wanted for cell, wanted in zip(found, own[number], strict=True))
-    }
-    known = set(own.values())
-    moved = [row for row, found in altered.items() if found in known]
-    if moved or 2 * len(altered) > len(numbers):
-        row = (moved or list(altered))[0]
-        raise UserError(
-            f"Row {row} is not this review's item {numbers[row]}, which reads "
-            f"{tables.cells.quoted(items[numbers[row]].text)}: use the folder of the review that "
-            "the sheet came from, or undo a sort that left out some columns."
-        )
+
+def _is_same(cell: str, text: str) -> bool:
+    """Whether a cell is the text, allowing for what a spreadsheet does to one."""
+    if tables.key(cell) in ("", tables.key(text)):
+        return True
+    if not any(map(str.isalpha, text)):  # taken for a number, a date or a formula
+        return not any(map(str.isalpha, cell))
+    # Saving in another encoding loses or garbles all but ASCII, which must then be most of it.
+    found, wanted = (tables.key(each.encode("ascii", "ignore").decode()) for each in (cell, text))
+    return found == wanted and 2 * len(wanted) > len(tables.key(text))
