@@ -19,7 +19,7 @@ def _book(arguments: argparse.Namespace) -> None:
     given = book.read_profile(arguments.profile) | {
         name: _value(text) for name, text in arguments.p
     }
-    print(f"The book is at {book.build(arguments.out, given)}", file=sys.stderr)
+    print(f"The book is at {book.build(arguments.out, given, arguments.only)}", file=sys.stderr)
 
 
 def _record(arguments: argparse.Namespace) -> None:
@@ -58,6 +58,13 @@ def add(commands: Any) -> None:
         default=[],
         metavar=("NAME", "VALUE"),
         help="set a parameter in every notebook that has it",
+    )
+    book.add_argument(
+        "--only",
+        action="append",
+        default=[],
+        metavar="CHAPTER",
+        help="run this chapter, and show the others without outputs",
     )
     book.set_defaults(run=_book)
 
