@@ -6,8 +6,9 @@ answer may be missing because of what it is, so it counts as a miss for the lowe
 for the upper one. An answer outside the sample is a fact about its own row and about no other.
 """
 
+import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,14 +46,17 @@ def reached(item: ArrayLike, decided: ArrayLike) -> Flags:
     return (items > 0) & (items <= end)
 
 
-def error_guess(priority: ArrayLike) -> Floats:
-    """A stand-in for "is wrong" on any scale of priority: its percentile. None counts as top."""
-    return pd.Series(priority, dtype=float).rank(pct=True, na_option="bottom").to_numpy()
+def guesses(rows: pd.DataFrame, labels: Sequence[str]) -> Floats:
+    """Stand-ins from 0 to 1 for "is wrong", then for "has this label": shape (1 + labels, rows).
 
-
-def label_guess(is_predicted: ArrayLike, is_suggested: ArrayLike) -> Floats:
-    """A stand-in for "has this label": half a vote each from the prediction and the suggestion."""
-    return np.add(is_predicted, is_suggested, dtype=float) / 2
+    They use the rows' `prediction`, `suggested` and the percentile of their `priority`, which may
+    be on any scale. The riskier a row, the more its suggestion counts. These forms did best on dev
+    rows. A bad guess costs width, not coverage.
+    """
+    risky = rows["priority"].astype(float).rank(pct=True, na_option="bottom")
+    predicted, suggested = rows["prediction"], rows["suggested"]
+    shares = [(1 - risky) * (predicted == each) + risky * (suggested == each) for each in labels]
+    return np.array([(risky + (suggested != predicted)) / 2, *shares], dtype=float)
 
 
 def ppi_interval() -> Callable[..., tuple[Floats, Floats]]:
@@ -67,22 +71,21 @@ def ppi_interval() -> Callable[..., tuple[Floats, Floats]]:
     return ppi_mean_ci
 
 
-def powered(
-    hits: Flags, guesses: Floats, other_guesses: Floats, tail: float
-) -> tuple[float, float] | None:
+def powered(hits: Flags, guess: Floats, elsewhere: Floats, tail: float) -> tuple[int, int] | None:
     """Prediction-powered limits on the hits among the sampled rows and the others together.
 
+    `hits` and `guess` are the sample's, and `elsewhere` holds the guesses for the other rows.
     None where the approximation is not to be trusted, or has nothing to add: a small sample, few
     hits or misses, guesses that are constant or hardly ever wrong, or most rows sampled.
     """
-    rarest = min(hits.sum(), (~hits).sum(), (np.abs(hits - guesses) >= 0.5).sum())
-    if not PPI_ROWS <= len(hits) <= len(other_guesses) or rarest < PPI_OUTCOMES:
+    rarest = min(hits.sum(), (~hits).sum(), (np.abs(hits - guess) >= 0.5).sum())
+    if not PPI_ROWS <= len(hits) <= len(elsewhere) or rarest < PPI_OUTCOMES:
         return None
-    if not np.ptp(guesses):
+    if not np.ptp(guess):
         return None
-    low, high = ppi_interval()(hits.astype(float), guesses, other_guesses, alpha=2 * tail)
-    rows = len(hits) + len(other_guesses)
-    return rows * low.item(), rows * high.item()
+    low, high = ppi_interval()(hits.astype(float), guess, elsewhere, alpha=2 * tail)
+    rows = len(hits) + len(elsewhere)
+    return math.floor(rows * low.item()), math.ceil(rows * high.item())
 
 
 def totals(
@@ -130,8 +133,7 @@ def totals(
                 for flags in (hit[seen], hit[seen] | ~sample.answered[seen])
             )
             if least and most:
-                ends = np.array([*least, *most])
-                low[1, group], high[1, group] = np.floor(ends.min()), np.ceil(ends.max())
+                low[1, group], high[1, group] = min(*least, *most), max(*least, *most)
                 rate = hits[1, group] / answers[1, group]
                 estimate[1, group] = (1 - rate) * np.mean(least) + rate * np.mean(most)
                 method[group] = "ppi"

@@ -107,14 +107,10 @@ def make(
     final = np.where(answered, decided, predicted)
     wrong = final != predicted
 
-    guesses: list[Any] = [None] * (1 + len(labels))
+    guesses: Any = [None] * (1 + len(labels))
     if method == "ppi":
-        guesses[0] = np.ones(len(rows))
-        guesses[0][sample.below] = estimates.error_guess(rows["priority"][sample.below])
-        suggested = pd.Index(labels).get_indexer(rows["suggested"])
-        guesses[1:] = (
-            estimates.label_guess(predicted == i, suggested == i) for i in range(len(labels))
-        )
+        guesses = np.zeros((1 + len(labels), len(rows)))
+        guesses[:, sample.below] = estimates.guesses(rows[sample.below], labels)
 
     errors, shares, tail = [], [], (1 - level) / 2
     for column in [None, *by]:
