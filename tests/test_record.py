@@ -49,7 +49,7 @@ def test_reference_values_of_the_ablations(name):
 
 @pytest.mark.parametrize("part", [p for p in PLAN if coverage.rows(p.name)], ids=lambda p: p.name)
 def test_every_row_that_the_record_claims_is_there(part):
-    study = Study(part.datasets, coverage.rows(part.name), max_calls=0, split=part.split)
+    study = part.kind(part.datasets, coverage.rows(part.name), max_calls=0, split=part.split)
     for model in part.models:
         part.run(study, model)
     assert sum(use.recorded for use in study.uses) > 0

@@ -14,3 +14,9 @@ trump_models: []
 refresh: true
 resamples: 200
 repeats: 20
+question_sets: [classroom]
+answer_model: HuggingFaceTB/SmolLM2-135M-Instruct
+question_limit: 6
+training_limit: 16
+judge: google/flan-t5-small
+question_encoder: sentence-transformers/all-MiniLM-L6-v2

@@ -67,6 +67,16 @@ class Generate:
     schema: str | None = None
 
 
+@dataclass(frozen=True)
+class Trace(Generate):
+    """Asks for answers of one line, token by token. A local model stops at the line's end.
+
+    The reply also has each answer's `tokens`, as pieces of its text, and their `token_logprobs`,
+    which are empty if an endpoint reports none. A local model adds `covariance`, shape (samples,
+    samples), between the states of its middle layer at the end of each answer.
+    """
+
+
 Request = Score | Generate
 
 
@@ -154,7 +164,8 @@ def _stand_in(request: Request) -> Reply:
     if isinstance(request, Score):
         return {"logprobs": [-1.0] * len(request.options), "truncated": False}
     n = request.samples
-    return {"texts": [""] * n, "logprobs": [-1.0] * n, "lengths": [1] * n, "truncated": False}
+    reply = {"texts": [""] * n, "logprobs": [-1.0] * n, "lengths": [1] * n, "truncated": False}
+    return reply | {"tokens": [[""]] * n, "token_logprobs": [[-1.0]] * n}
 
 
 def cost(reply: Reply) -> dict[str, float]:

@@ -30,6 +30,12 @@ def implies(target: str, text: str, first: str, second: str) -> Score:
     return Score(prompt, ("entailment", "neutral", "contradiction"))
 
 
+def answer_implies(question: str, first: str, second: str) -> Score:
+    """Whether one answer to a question entails another. The question is context."""
+    prompt = Prompt("", question, f" {first}", f"{question} {second}")
+    return Score(prompt, ("entailment", "neutral", "contradiction"))
+
+
 def is_entailed(reply: Reply) -> bool:
     """Whether entailment is the likeliest label in the reply to `implies`."""
     return bool(reply["logprobs"][0] == max(reply["logprobs"]))

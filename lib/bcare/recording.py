@@ -1,8 +1,10 @@
 """The job that records the default study into `data/recorded`, a few rows at a time."""
 
+import functools
 import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from bcare import (
     ablations,
@@ -18,6 +20,7 @@ from bcare import (
     trump,
 )
 from bcare.errors import UserError
+from bcare.qa import correctness, generated, published, questions
 from bcare.study import Study
 
 PANEL_SIZE = 400
@@ -27,18 +30,25 @@ ALL_ROWS = 2157
 
 @dataclass(frozen=True)
 class Part:
-    """Some stages, `run` for each of `models`, on the first `rows` rows of each dataset."""
+    """Some stages, `run` for each of `models`, on the first `rows` rows of each dataset.
+
+    A part that is not `stepwise` is done in one go, since each step would train from the start.
+    """
 
     name: str
     models: Sequence[str]
-    run: Callable[[Study, str], object]
+    run: Callable[[Any, str], object]
     rows: int
     datasets: Sequence[str] = datasets.BENCHMARKS
     split: str = "test"
+    kind: type[Study] = Study
+    stepwise: bool = True
 
     def study(self, limit: int) -> Study:
         """The study of this part's first `limit` rows, which writes into the shipped folder."""
-        return Study(self.datasets, limit, max_calls=None, split=self.split, folder=records.SHIPPED)
+        return self.kind(
+            self.datasets, limit, max_calls=None, split=self.split, folder=records.SHIPPED
+        )
 
 
 def _main(study: Study, model: str) -> None:
@@ -59,6 +69,48 @@ def _baselines(study: Study, model: str) -> None:
         evidence.aware(study, model, ablations.random_labels(study.rows()))
 
 
+def _cue_rule(study: Study, judge: str) -> None:
+    study.run(correctness.on_judged(judge))
+
+
+def _cue_local(study: questions.QuestionStudy, model: str) -> None:
+    generated.load(
+        study, model, questions.TRAINING_RATIO * len(study.rows()) // len(study.datasets)
+    )
+
+
+_CUE = (
+    *(
+        Part(
+            published.part(kind, name),
+            questions.PUBLISHED,
+            functools.partial(published.columns, kind=kind),
+            published.ROWS,
+            [name],
+            kind=questions.QuestionStudy,
+            stepwise=kind == "forecast",
+        )
+        for kind in published.KINDS
+        for name in questions.BENCHMARKS
+    ),
+    Part(
+        correctness.PART,
+        [correctness.JUDGE],
+        _cue_rule,
+        questions.CATALOGUE["triviaqa"].sizes[questions.JUDGED],
+        ["triviaqa"],
+        questions.JUDGED,
+        questions.QuestionStudy,
+    ),
+    Part(
+        generated.PART,
+        [generated.MODEL],
+        _cue_local,
+        generated.ROWS,
+        questions.BENCHMARKS,
+        kind=questions.QuestionStudy,
+    ),
+)
 _OTHER_VERIFIERS = ("google/flan-t5-small", "google/flan-t5-base", entailment.MODEL)
 _MODELS = (*settings.BASE_MODELS, evidence.LAPTOP)
 # In order of urgency. A part may come twice, to be taken further the second time.
@@ -72,6 +124,7 @@ PLAN = (
     Part("baselines", (*settings.LLMS, evidence.LAPTOP), _baselines, PANEL_SIZE),
     Part("verifiers", _OTHER_VERIFIERS, evidence.profiles, PANEL_SIZE),
     Part("trump", [evidence.LAPTOP], evidence.profiles, trump.ROWS, [trump.DATASET]),
+    *_CUE,
 )
 
 
@@ -108,7 +161,7 @@ def record(parts: Collection[str] = (), models: Collection[str] = (), step: int 
         raise UserError(f"step must be at least 1, not {step}.")
     for part, chosen in _chosen(parts, models):
         coverage.note(part.name, dict.fromkeys(part.models, 0))
-        for limit in [*range(step, part.rows, step), part.rows]:
+        for limit in [*range(step, part.rows if part.stepwise else 0, step), part.rows]:
             for model in chosen:
                 if coverage.read()[part.name][model] < limit:
                     part.run(part.study(limit), model)

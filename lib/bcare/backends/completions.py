@@ -8,7 +8,7 @@ from typing import Any
 
 from bcare import ratings
 from bcare.cache import digest
-from bcare.calls import Generate, Reply, Request, Score
+from bcare.calls import Generate, Reply, Request, Score, Trace
 
 # Room for a label of several tokens, after an opening such as "**".
 LABEL_TOKENS = 8
@@ -120,10 +120,15 @@ def _generated(request: Generate, text: str, steps: list[Any], counted: Any) -> 
             raise Unusable(str(error), retry=True) from None
     total = sum(map(_logprob, steps))
     # A token that was generated cannot have probability zero, so its probability is unknown.
-    return {
-        "logprobs": [total if steps and math.isfinite(total) else None],
+    known = steps if math.isfinite(total) else []
+    reply: Reply = {
+        "logprobs": [total if known else None],
         "lengths": [len(steps) or (counted if type(counted) is int else None)],
     }
+    if isinstance(request, Trace):
+        reply["tokens"] = [[str(dig(step, "token") or "") for step in known]]
+        reply["token_logprobs"] = [list(map(_logprob, known))]
+    return reply
 
 
 def _opening(answer: str) -> str:

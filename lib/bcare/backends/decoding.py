@@ -3,16 +3,30 @@
 import copy
 import functools
 import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
 
 import torch
 from transformers import TopPLogitsWarper
 
-from bcare.calls import Generate
+from bcare.calls import Generate, Trace
 
 # Tokens in a batch, counting a shared prefix once per sequence, since its cache is copied.
 BATCH_TOKENS = 3072
+
+
+@dataclass
+class Answer:
+    """Token ids, their log-probabilities, and the middle layer's state as it chose the last.
+
+    Only a `Trace` has a state, and only if the answer goes on past its first token.
+    """
+
+    ids: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    state: list[float] = field(default_factory=list)
 
 
 class Network:
@@ -26,6 +40,7 @@ class Network:
         self._optional = {"position_ids", "logits_to_keep"} & set(accepted)
         self._prefix = functools.lru_cache(maxsize=4)(self._read_prefix)
         self._cache: Any = None
+        self._states: list[list[float]] = []
         self._mask = self._encoded = torch.empty(0)
 
     def batch_size(self, tokens: int) -> int:
@@ -39,7 +54,7 @@ class Network:
     def _tensor(self, values: Any) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.module.device)
 
-    def _forward(self, ids: torch.Tensor) -> torch.Tensor:
+    def _forward(self, ids: torch.Tensor, watch: bool = False) -> torch.Tensor:
         inputs = {self._cache_name: self._cache, "use_cache": True}
         if self.causal:
             positions = (self._mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
@@ -47,7 +62,10 @@ class Network:
             inputs |= {"input_ids": ids} | {name: optional[name] for name in self._optional}
         else:
             inputs |= {"decoder_input_ids": ids, "encoder_outputs": (self._encoded,)}
+        inputs |= {"output_hidden_states": True} if watch else {}
         output = self.module(attention_mask=self._mask, **inputs)
+        layers = output.get("hidden_states" if self.causal else "decoder_hidden_states")
+        self._states = layers[len(layers) // 2][:, -1].tolist() if watch else []
         self._cache = output[self._cache_name]
         return torch.log_softmax(output.logits[:, -1].float(), dim=-1).cpu()
 
@@ -77,7 +95,7 @@ class Network:
         self._mask = self._tensor(masks)
         return self._forward(self._tensor([[0] * (width - len(c)) + c[n:] for c in contexts]))
 
-    def _step(self, parents: list[int], tokens: list[int]) -> torch.Tensor:
+    def _step(self, parents: list[int], tokens: list[int], watch: bool = False) -> torch.Tensor:
         """Extend sequence `parents[i]` by `tokens[i]`; sequences not named are dropped."""
         index, ids = self._tensor(parents), self._tensor(tokens)[:, None]
         self._cache.reorder_cache(index)
@@ -86,7 +104,7 @@ class Network:
             self._mask = torch.cat([self._mask, torch.ones_like(ids)], dim=1)
         else:
             self._encoded = self._encoded[index]
-        return self._forward(ids)
+        return self._forward(ids, watch)
 
     @torch.inference_mode()
     def score(
@@ -105,31 +123,47 @@ class Network:
                 live = [(slot, i, k) for slot, (_, i, k) in enumerate(live)]
         return totals
 
-    @torch.inference_mode()
     def generate(
         self, contexts: list[list[int]], shared: list[int], how: Generate, seeds: list[int]
     ) -> list[list[tuple[list[int], float]]]:
-        """For each context, `how.samples` pairs of token ids and their summed log-probability.
+        """For each context, `how.samples` pairs of token ids and their summed log-probability."""
+        drawn = self.trace(contexts, shared, how, seeds)
+        return [[(each.ids, sum(each.logprobs)) for each in answers] for answers in drawn]
+
+    @torch.inference_mode()
+    def trace(
+        self,
+        contexts: list[list[int]],
+        shared: list[int],
+        how: Generate,
+        seeds: list[int],
+        is_finished: Callable[[list[int]], bool] = lambda ids: False,
+    ) -> list[list[Answer]]:
+        """For each context, `how.samples` answers, each ending at a stop token or `is_finished`.
 
         Every sample has its own generator, so it does not depend on the rest of the batch.
         """
         stop = torch.tensor(self.module.generation_config.eos_token_id or []).flatten().tolist()
         n = how.samples
         generators = [torch.Generator().manual_seed(s + k) for s in seeds for k in range(n)]
-        tokens: list[list[int]] = [[] for _ in generators]
-        totals = [0.0] * len(generators)
+        answers = [Answer() for _ in generators]
         logprobs = self._start(contexts, shared)
         live = [(j // n, j) for j in range(len(generators))]
         for position in range(how.max_tokens):
             for slot, j in live:
-                tokens[j].append(_choose(logprobs[slot], how, generators[j]))
-                totals[j] += float(logprobs[slot, tokens[j][-1]])
-            live = [(slot, j) for slot, j in live if tokens[j][-1] not in stop]
+                answers[j].ids.append(token := _choose(logprobs[slot], how, generators[j]))
+                answers[j].logprobs.append(float(logprobs[slot, token]))
+                answers[j].state = self._states[slot] if self._states else []
+            live = [
+                (slot, j)
+                for slot, j in live
+                if answers[j].ids[-1] not in stop and not is_finished(answers[j].ids)
+            ]
             if not live or position + 1 == how.max_tokens:
                 break
-            logprobs = self._step([slot for slot, _ in live], [tokens[j][-1] for _, j in live])
+            parents, tokens = [slot for slot, _ in live], [answers[j].ids[-1] for _, j in live]
+            logprobs = self._step(parents, tokens, watch=isinstance(how, Trace))
             live = [(slot, j) for slot, (_, j) in enumerate(live)]
-        answers = list(zip(tokens, totals, strict=True))
         return [answers[first : first + n] for first in range(0, len(answers), n)]
 
 

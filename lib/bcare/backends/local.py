@@ -4,19 +4,20 @@ import functools
 import itertools
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 
 from bcare.backends.checkpoints import Checkpoint
-from bcare.backends.decoding import Network
+from bcare.backends.decoding import Answer, Network
 from bcare.backends.encoding import Encoder
 from bcare.backends.pair_classifier import PairEncoder, PairNetwork
 from bcare.cache import digest
-from bcare.calls import Generate, Prompt, Reply, Request, Score
+from bcare.calls import Generate, Prompt, Reply, Request, Score, Trace
 from bcare.errors import UserError
 
 PRECISIONS = ("float32", "bfloat16", "float16", "int8")
@@ -158,6 +159,11 @@ class LocalModel:
         # Seeding from the context too keeps different prompts from sharing their random numbers.
         seeds = [int(digest([how.seed, context])[:15], 16) for context in contexts]
         decode = functools.partial(self.encoder.tokenizer.decode, skip_special_tokens=True)
+        if isinstance(how, Trace):
+            drawn = self.network.trace(
+                contexts, shared, how, seeds, lambda ids: "\n" in decode(ids).lstrip()
+            )
+            return [_traced(answers, decode) for answers in drawn]
         return [
             {
                 "texts": [decode(ids) for ids, _ in answers],
@@ -166,3 +172,18 @@ class LocalModel:
             }
             for answers in self.network.generate(contexts, shared, how, seeds)
         ]
+
+
+def _traced(answers: list[Answer], decode: Callable[[list[int]], str]) -> Reply:
+    # Alone, a token can lose its leading space, so each piece is what it adds to the text.
+    so_far = [[decode(each.ids[:n]) for n in range(len(each.ids) + 1)] for each in answers]
+    width = max(2, *(len(each.state) for each in answers))
+    states = [each.state or [0.0] * width for each in answers]
+    return {
+        "texts": [texts[-1] for texts in so_far],
+        "logprobs": [sum(each.logprobs) for each in answers],
+        "lengths": [len(each.ids) for each in answers],
+        "tokens": [[b[len(a) :] for a, b in itertools.pairwise(texts)] for texts in so_far],
+        "token_logprobs": [each.logprobs for each in answers],
+        "covariance": np.atleast_2d(np.cov(states)).tolist(),
+    }

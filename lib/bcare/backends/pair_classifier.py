@@ -64,3 +64,5 @@ class PairNetwork:
             f"{self.tokenizer.name_or_path} only classifies pairs of texts and cannot write an "
             "answer: name a language model."
         )
+
+    trace = generate

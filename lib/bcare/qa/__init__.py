@@ -1,0 +1,1 @@
+"""Question answering for CUE: questions, answers, their correctness and their risk scores."""
