@@ -62,7 +62,7 @@ def test_the_wheel_carries_the_whole_book(wheel):
         for path in paths.HOME.glob(pattern)
     }
     assert len(wanted) > 100 and not wanted - packed
-    assert "bcare/review/widget.js" in packed
+    assert {"bcare/review/widget.js", "bcare/review/widget.css"} <= packed
 
 
 def test_a_file_is_ranked_and_queued(bcare, tmp_path):

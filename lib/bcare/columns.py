@@ -1,6 +1,8 @@
 """Which column of a user's table holds what."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+
+import pandas as pd
 
 from bcare import tables
 from bcare.errors import UserError
@@ -71,3 +73,12 @@ def roles(
         candidates = (matching(free, tier.split(), role) for tier in NAMES[role])
         found[role] = next(filter(None, candidates), "")
     return {role: header for role, header in found.items() if header}
+
+
+def beside(cells: pd.DataFrame, added: Collection[str]) -> pd.DataFrame:
+    """A file's columns, with `input_` before the name of any that an added one would hide."""
+    keys, names = {tables.key(name) for name in added}, {header: header for header in cells}
+    for header in (header for header in cells if tables.key(header) in keys):
+        while names[header] in cells:
+            names[header] = f"input_{names[header]}"
+    return cells.rename(columns=names)

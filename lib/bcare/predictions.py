@@ -109,10 +109,11 @@ def read(
     labels = per_class.label_set(layout.labels, rated, table, table[headers["prediction"]])
     labels = labels.described(layout.meanings)
     tidy, notes = _tidy(table, headers, labels, needs)
-    if evidence:
-        values = _joined(tidy, rated, rated_headers, labels, Path(evidence))
-    else:
-        values = per_class.evidence(table, labels)
+    values = (
+        _joined(tidy, rated, rated_headers, labels, Path(evidence))
+        if evidence
+        else per_class.evidence(table, labels)
+    )
     if values is None and "verifiable" in needs:
         _require(table, headers, {"target", "text"}, file)
     return Predictions(
@@ -198,10 +199,8 @@ def _tidy(
 
 
 def spaced(cells: pd.Series) -> pd.Series:
-    """Text with single, plain spaces between its words, and none around them."""
-    return (
-        cells.str.replace("\xa0", " ").str.replace(r"\s\s+|[\t\r\n]", " ", regex=True).str.strip()
-    )
+    """Text with plain spaces between its words, and none around them."""
+    return cells.str.replace("\xa0", " ").str.strip()
 
 
 def _check_distinct(keys: pd.DataFrame, where: str = "") -> None:

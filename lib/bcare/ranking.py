@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bcare import error_model, metrics, per_class, rankers, scores, tables
-from bcare.columns import RESULTS
+from bcare import error_model, metrics, per_class, rankers, scores
+from bcare.columns import RESULTS, beside
 from bcare.errors import UserError
 from bcare.labels import LabelSet
 from bcare.predictions import Predictions, spaced
@@ -176,9 +176,4 @@ def _inputs(given: Predictions, added: Collection[str]) -> pd.DataFrame:
     ]
     if {*RESULTS} <= {*table}:
         old += [name for name in added if name in table and name not in given.headers.values()]
-    table, keys = table.drop(columns=old), {tables.key(name) for name in added}
-    names = {header: header for header in table}
-    for header in (header for header in table if tables.key(header) in keys):
-        while names[header] in table:
-            names[header] = f"input_{names[header]}"
-    return table.rename(columns=names)
+    return beside(table.drop(columns=old), added)

@@ -1,12 +1,12 @@
 """A ranked file's rows with their decisions: what a report and the corrected file are made from."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
-from bcare import columns, tables
+from bcare import columns
 from bcare.labels import LabelSet
 from bcare.predictions import Predictions
 from bcare.review import decisions, report, wording
@@ -34,7 +34,7 @@ class Outcome:
     def rows(self) -> pd.DataFrame:
         """The frame that `report.make` takes, then the file's other columns."""
         others = self.cells.drop(columns=list(ROLES), errors="ignore")
-        return pd.concat([self.decided, _beside(others, list(self.decided))], axis=1)
+        return pd.concat([self.decided, columns.beside(others, list(self.decided))], axis=1)
 
     def report(self, by: Sequence[str] = (), **options: Any) -> Report:
         """The result of `report.make`. `by` names columns of the file, in any case or spacing."""
@@ -53,19 +53,10 @@ class Outcome:
         added = self.decided[[*DESIGN * self._has_queue(), "decision"]].assign(
             corrected=decision.where(decision.isin(self.labels.names), self.decided["prediction"])
         )
-        return pd.concat([_beside(self.cells, list(added)), added], axis=1)
+        return pd.concat([columns.beside(self.cells, list(added)), added], axis=1)
 
     def _has_queue(self) -> bool:
         return bool(self.decided["item"].any())
-
-
-def _beside(cells: pd.DataFrame, added: Collection[str]) -> pd.DataFrame:
-    """A file's columns, with `input_` before the name of any that an added one would hide."""
-    keys, names = {tables.key(name) for name in added}, {header: header for header in cells}
-    for header in (header for header in cells if tables.key(header) in keys):
-        while names[header] in cells:
-            names[header] = f"input_{names[header]}"
-    return cells.rename(columns=names)
 
 
 def _without_queue(made: Report) -> Report:

@@ -8,7 +8,6 @@ import pandas as pd
 
 from bcare.errors import UserError
 
-_FORMULA = r"'*\s*[=+@-]"
 _NUMBER = r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?"
 
 
@@ -45,7 +44,8 @@ def numbers(cells: pd.Series) -> pd.Series:
 
 
 def _is_formula(cells: pd.Series) -> pd.Series:
-    return cells.str.match(_FORMULA) & ~cells.str.fullmatch(_NUMBER)
+    opens_one = cells.str.lstrip("' \t\r\n").str.startswith(("=", "+", "-", "@"))
+    return opens_one & ~cells.str.fullmatch(_NUMBER) if opens_one.any() else opens_one
 
 
 def guarded(cells: pd.Series) -> pd.Series:

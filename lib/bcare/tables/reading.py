@@ -105,9 +105,12 @@ def _framed(rows: Rows, above: int) -> pd.DataFrame:
 def _records(
     lines: Iterable[str], separator: str, quoting: bool, strict: bool
 ) -> Iterator[list[str]]:
-    mode = csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE
     return csv.reader(
-        lines, delimiter=separator, quoting=mode, strict=strict, skipinitialspace=True
+        lines,
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE,
+        strict=strict,
+        skipinitialspace=True,
     )
 
 
