@@ -4,25 +4,26 @@ import re
 import shutil
 
 import nbformat
+import pandas as pd
 import papermill
 import pytest
 from markdown_it import MarkdownIt
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
-from bcare import UserError, book, notebook, parameters, paths
+from bcare import UserError, book, notebook, parameters, paths, records
 from bcare.cli import main
 
 CHAPTERS = sorted(paths.HOME.glob("notebooks/*.ipynb"))
 KERNEL = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
 
 
-def write_chapter(code, prose=""):
+def write_chapter(code, prose="", name="only"):
     cells = [
         new_markdown_cell(f"# Only\n{prose}"),
         new_code_cell("budget = 0.2", metadata={"tags": ["parameters"]}),
         new_code_cell(code),
     ]
-    nbformat.write(new_notebook(cells=cells, metadata=KERNEL), "notebooks/only.ipynb")
+    nbformat.write(new_notebook(cells=cells, metadata=KERNEL), f"notebooks/{name}.ipynb")
 
 
 @pytest.fixture
@@ -46,9 +47,57 @@ def test_a_build_shows_its_parameters_and_a_failed_one_leaves_no_stale_page(smal
     assert not small_book.exists()
 
 
+def test_chapters_run_side_by_side_but_compute_one_at_a_time(small_book, monkeypatch):
+    # Each waits to meet the other, and holds the file `busy` from its turn until its exit.
+    code = """
+import atexit, os, pathlib, time
+from bcare import turns
+pathlib.Path(f"{os.getpid()}.here").touch()
+for _ in range(600):
+    time.sleep(0.1 * (len(list(pathlib.Path().glob("*.here"))) < 2))
+assert len(list(pathlib.Path().glob("*.here"))) == 2
+turns.take()
+turns.take()
+open("busy", "x").close()
+atexit.register(os.remove, "busy")
+time.sleep(0.3)"""
+    for name in ("first", "second"):
+        write_chapter(code, name=name)
+    monkeypatch.setattr(book, "JOBS", 2)
+    assert len(book._execute_all(book.plan(book.home(), {}), small_book, {})) == 2
+
+
+def test_summaries_are_replaced_only_once_all_are_made(small_book, tmp_path, monkeypatch):
+    monkeypatch.setattr(paths, "HOME", tmp_path)
+    monkeypatch.setattr(records, "SHIPPED", tmp_path / "recorded")
+    paths.replace(records.SHIPPED / "summaries" / "old.csv", "old")
+    code = """
+from bcare.study import Study
+import pandas as pd
+def counted():
+    return pd.DataFrame({"n": [3]})
+Study(["classroom"]).summary(counted)"""
+    write_chapter(code + "\n1 / 0")
+    with pytest.raises(UserError, match="only failed"):
+        book.record_summaries()
+    assert [path.name for path in records.SHIPPED.glob("*/*")] == ["old.csv"]
+    write_chapter(code)
+    book.record_summaries()
+    table, manifest = sorted(records.SHIPPED.glob("*/*"))
+    assert table.read_text() == "n\n3\n"
+    spec = records.read(manifest).spec
+    assert records.find(records.SHIPPED, spec)
+    monkeypatch.setenv(records.IGNORE_SHIPPED, "summaries")
+    assert not records.find(records.SHIPPED, spec)
+
+
 def test_a_broken_link_fails_the_build(small_book, capsys):
     write_chapter("pass", "{doc}`nowhere`")
-    assert main(["book"]) == 2
+    write_chapter("1 / 0", name="skipped")
+    with pytest.raises(UserError, match="no chapter 'olny': choose from only, skipped"):
+        book.build(small_book.parent, {}, only=["olny"])
+    with pytest.raises(UserError, match="could not be rendered"):
+        book.build(small_book.parent, {}, only=["only"])
     assert "unknown document: 'nowhere'" in capsys.readouterr().err
 
 
@@ -110,6 +159,20 @@ def test_counts_and_undefined_numbers_read_as_words(capsys, monkeypatch):
     assert capsys.readouterr().out == "1 LLM setting, 12 base models, undefined of a banana\n"
 
 
+def test_zero_has_no_minus_sign(capsys, monkeypatch):
+    monkeypatch.setattr(notebook, "display", lambda shown, **_: print(shown.data))
+    notebook.say("-0.000 [-0.001, -0.000], -0%, -0.0. But 3-0, -0.5, -0.0001 and a-0")
+    assert (
+        capsys.readouterr().out
+        == "0.000 [-0.001, 0.000], 0%, 0.0. But 3-0, -0.5, -0.0001 and a-0\n"
+    )
+    notebook.table(
+        pd.DataFrame({"gap": [-1e-5, -0.01], "text": ["-0.000 [-0.1, 0.1]", "it is -0"]})
+    )
+    cells = re.findall(">([^<>]*)</td>", capsys.readouterr().out)
+    assert cells == ["0.000", "0.000 [-0.1, 0.1]", "-0.010", "it is -0"]
+
+
 def test_markup_in_a_text_stays_text():
     text = "<script>x</script> *a* [b](c) `d` _e_ $f$"
     page = MarkdownIt().renderInline(notebook.plain(text))
@@ -135,11 +198,10 @@ def test_shipped_profiles_name_real_parameters(profile):
 
 
 @pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: path.stem)
-def test_a_chapter_has_no_outputs_checks_its_parameters_and_has_exercises(path):
+def test_a_chapter_has_no_outputs_and_explains_and_checks_its_parameters(path):
     cells = nbformat.read(path, as_version=4).cells
     code = [cell for cell in cells if cell.cell_type == "code"]
     assert not any(cell.outputs for cell in code)
     assert code[0].metadata.tags == ["parameters"]
     assert "notebook.begin()" in code[1].source
-    prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
-    assert 2 <= len(re.findall("{exercise}", prose)) == len(re.findall("{solution-start}", prose))
+    assert all(parameters.comments(code[0].source).values())

@@ -1,4 +1,4 @@
-"""The builder: run each notebook once through papermill, then render the results strictly."""
+"""The builder: run the notebooks side by side through papermill, then render them strictly."""
 
 import os
 import shutil
@@ -6,7 +6,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from concurrent import futures
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,12 @@ import nbformat
 import papermill
 import yaml
 
-from bcare import pages, parameters, paths, records
+from bcare import pages, parameters, paths, records, turns
 from bcare.errors import UserError
 
 PROFILES = paths.DATA / "profiles"
+# Chapters run at once. Each kernel takes a few hundred megabytes.
+JOBS = min(os.cpu_count() or 1, 6)
 
 
 def home() -> Path:
@@ -80,9 +83,40 @@ def execute(notebook: Path, result: Path, values: dict[str, Any]) -> float:
     return time.perf_counter() - start
 
 
-def _describe_figures(result: Path) -> None:
-    """Copy the figures' alt text into their cell's metadata, the only place MyST-NB reads it."""
+def _execute_all(
+    notebooks: Mapping[Path, dict[str, Any]], folder: Path, variables: Mapping[str, str]
+) -> dict[Path, float]:
+    """Run notebooks side by side into `folder`, and return the seconds that each result took.
+
+    Once one has failed no other starts. `variables` are set in their environment.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    # NumPy's idle threads spin, and would take the cores from the other chapters.
+    environment = {turns.VARIABLE: str(folder.resolve() / ".turn"), "OPENBLAS_NUM_THREADS": "1"}
+    environment |= variables
+    runs: dict[Path, futures.Future[float]] = {}
+    with futures.ProcessPoolExecutor(JOBS, initializer=_enter, initargs=(environment,)) as pool:
+        for path, values in notebooks.items():
+            running = [run for run in runs.values() if not run.done()]
+            if len(running) == JOBS:
+                futures.wait(running, return_when=futures.FIRST_COMPLETED)
+            if any(run.done() and run.exception() for run in runs.values()):
+                break
+            runs[folder / path.name] = pool.submit(execute, path, folder / path.name, values)
+    return {result: run.result() for result, run in runs.items()}
+
+
+def _enter(environment: dict[str, str]) -> None:
+    os.environ.update(environment)
+
+
+def _prepare(result: Path) -> None:
+    """Ready an executed notebook to be rendered and downloaded.
+
+    The figures' alt text goes into their cell's metadata, the only place MyST-NB reads it.
+    """
     notebook = nbformat.read(result, as_version=4)
+    notebook.metadata.pop("papermill", None)  # it holds this machine's paths
     for cell in notebook.cells:
         pictures = [
             each.get("metadata", {}).get("image/png", {}) for each in cell.get("outputs", [])
@@ -92,10 +126,16 @@ def _describe_figures(result: Path) -> None:
     nbformat.write(notebook, result)
 
 
-def build(out: Path, given: Mapping[str, Any]) -> Path:
-    """Build the book afresh under `out`, and return its front page."""
+def build(out: Path, given: Mapping[str, Any], only: Collection[str] = ()) -> Path:
+    """Build the book afresh under `out`, and return its front page.
+
+    If `only` names some chapters, the others are shown without being run.
+    """
     book, staging, html = home(), out / ".staging", out / "html"
     notebooks = plan(book, given)
+    names = [path.stem for path in notebooks]
+    if unknown := sorted(set(only) - set(names)):
+        raise UserError(f"There is no chapter {unknown[0]!r}: choose from {', '.join(names)}.")
     if html.exists() and not (html / ".buildinfo").is_file():
         raise UserError(f"{html} exists and is not a built book: move it, or choose another --out.")
     for old in (staging, html):
@@ -105,11 +145,18 @@ def build(out: Path, given: Mapping[str, Any]) -> Path:
     )
     for name in ("_config.yml", "_toc.yml"):
         shutil.copy(book / name, staging)
-    results = {staging / "notebooks" / path.name: path for path in notebooks}
-    seconds = {result: execute(path, result, notebooks[path]) for result, path in results.items()}
-    for result in results:
-        _describe_figures(result)
-    pages.write(staging / "book" / "generated", seconds, given)
+    chosen = {path: values for path, values in notebooks.items() if path.stem in (only or names)}
+    seconds = _execute_all(chosen, staging / "notebooks", {})
+    for result in seconds:
+        _prepare(result)
+    for path in notebooks.keys() - chosen.keys():
+        shutil.copy(path, staging / "notebooks")
+    pages.write(staging / "book" / "generated", seconds, given, list(notebooks))
+    _render(staging).rename(html)
+    return html / "index.html"
+
+
+def _render(staging: Path) -> Path:
     print("Rendering", file=sys.stderr)
     command = [sys.executable, "-c", "from jupyter_book.cli.main import main; main()", "build"]
     options = ["--warningiserror", "--keep-going", "--quiet"]
@@ -120,19 +167,29 @@ def build(out: Path, given: Mapping[str, Any]) -> Path:
             file=sys.stderr,
         )
         raise UserError("The pages could not be rendered: mend the warnings above.")
-    (staging / "_build" / "html").rename(html)
-    return html / "index.html"
+    return staging / "_build" / "html"
 
 
 def record_summaries() -> None:
-    """Replace the shipped summaries with those that the default chapters ask for now."""
+    """Replace the shipped summaries with those that the default chapters ask for now.
+
+    They are computed from nothing, and a failure leaves the shipped ones as they were.
+    """
     shipped, downloads = records.SHIPPED / "summaries", paths.work() / "sources"
     downloads.mkdir(parents=True, exist_ok=True)
-    shutil.rmtree(shipped, ignore_errors=True)
-    with tempfile.TemporaryDirectory() as work:
-        os.environ["BCARE_WORK"] = work
-        (paths.work() / "sources").symlink_to(downloads)
-        for notebook in plan(paths.HOME, {}):
-            if ".summary(" in notebook.read_text(encoding="utf-8"):
-                execute(notebook, Path(work) / notebook.name, {})
-        shutil.copytree(records.work_folder() / "summaries", shipped)
+    notebooks = {
+        path: values
+        for path, values in plan(paths.HOME, {}).items()
+        if ".summary(" in path.read_text(encoding="utf-8")
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        work = Path(folder)
+        (work / "sources").symlink_to(downloads.resolve())
+        anew = {"BCARE_WORK": folder, records.IGNORE_SHIPPED: "summaries"}
+        _execute_all(notebooks, work / "notebooks", anew)
+        fresh = {path.name: path for path in work.glob("tables/summaries/*")}
+        for name, path in fresh.items():
+            paths.replace(shipped / name, path.read_bytes().decode())
+    for path in sorted(shipped.glob("*")):
+        if path.name not in fresh:
+            path.unlink()

@@ -1,35 +1,48 @@
 """The parts of the prose pages that are written at each build, as MyST files to include."""
 
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import nbformat
 import pandas as pd
+from IPython.core.inputtransformer2 import TransformerManager
 
-from bcare import coverage, large_verifier, models, paths, records
+from bcare import coverage, dataflow, explorer, large_verifier, models, parameters, paths, records
 from bcare.notebook import CLAIMS_KEY, FINDINGS_KEY, plain
 from bcare.recording import PLAN
 
+CUE_CHAPTER = "13_cue"
+VERDICTS = ["holds", "does not hold", "inconclusive", "not recorded", "not applicable"]
+_NO_CLAIM = "No chapter of this build judges such a claim."
 
-def write(folder: Path, seconds: Mapping[Path, float], given: Mapping[str, Any]) -> None:
-    """Write every generated part, from the executed notebooks and the shipped manifests."""
+
+def write(
+    folder: Path,
+    seconds: Mapping[Path, float],
+    given: Mapping[str, Any],
+    sources: Sequence[Path] = (),
+) -> None:
+    """Write every generated part, from the executed notebooks, their sources and the manifests."""
     timings = [
         {"Chapter": _link(path.stem), "Seconds": f"{taken:.0f}"} for path, taken in seconds.items()
     ]
     changed = ", ".join(f"`{name}` = {plain(value)}" for name, value in given.items())
     opening = f"It was built with {changed}." if given else "It was built with every default."
-    findings = [
-        f"- {each['text']} See {_link(each['chapter'])}" for each in gathered(seconds, FINDINGS_KEY)
-    ]
+    if skipped := len(sources) - len(seconds) if sources else 0:
+        opening += f" **{skipped} of its chapters were not run**, and show no results."
+    findings = [(_link(each["chapter"]), each["text"]) for each in gathered(seconds, FINDINGS_KEY)]
     parts = {
-        **_scorecard(pd.DataFrame(gathered(seconds, CLAIMS_KEY))),
-        "headline": "".join(findings[:1]).removeprefix("- "),
+        **_scorecards(gathered(seconds, CLAIMS_KEY)),
+        "headline": "".join(f"{text} See {link}" for link, text in findings[:1]),
         "provenance": large_verifier.PROVENANCE,
-        "findings": "\n".join(findings),
+        "findings": "\n\n".join(f"**{link}**<br>{text}" for link, text in findings),
+        "explorer": explorer.element(gathered(seconds, explorer.KEY)),
+        "parameters": markdown(_parameters(sources)),
         "build": f"{opening}\n\n{markdown(pd.DataFrame(timings))}",
         "coverage": markdown(_coverage()),
-        "tables": _tables(),
+        **_tables(),
     }
     for name, text in parts.items():
         paths.replace(folder / f"{name}.txt", text + "\n")
@@ -46,39 +59,84 @@ def _link(chapter: str) -> str:
 
 
 def gathered(notebooks: Iterable[Path], key: str) -> list[dict[str, str]]:
-    """The findings or claims that executed notebooks left, each with its `chapter`."""
+    """The findings, claims or queues that executed notebooks left, each with its `chapter`."""
     return [
         entry | {"chapter": path.stem}
         for path in notebooks
-        for cell in nbformat.read(path, as_version=4).cells
+        for cell in json.loads(path.read_bytes())["cells"]
         for output in cell.get("outputs", [])
         for entry in output.get("metadata", {}).get(key, [])
     ]
 
 
-def _scorecard(claims: pd.DataFrame) -> dict[str, str]:
-    """The claims with a column per verifier, and the number of each verdict."""
+def _scorecards(entries: list[dict[str, str]]) -> dict[str, str]:
+    """A table each for B-CARE's claims, CUE's and our own, and the number of each verdict."""
+    claims = pd.DataFrame(entries) if entries else pd.DataFrame(columns=["chapter", "verifier"])
+    chapter = claims["chapter"]
+    bcare, cue = claims[chapter < CUE_CHAPTER], claims[chapter == CUE_CHAPTER]
+    ours = claims[chapter > CUE_CHAPTER]
+    counted = [
+        bcare.assign(Claims="B-CARE's, with the verifier " + bcare["verifier"].map(plain)),
+        cue.assign(Claims="CUE's, once for each source of answers"),
+        ours.assign(Claims="Our own, once for each verifier"),
+    ]
+    return {
+        "scorecard": _scorecard(bcare, "The paper", "Verifier"),
+        "scorecard_cue": _scorecard(cue, "The paper", "Answers"),
+        "scorecard_ours": _scorecard(ours, "What we expected", "Verifier"),
+        "verdicts": _tally(pd.concat(counted)) if entries else _NO_CLAIM,
+    }
+
+
+def _scorecard(claims: pd.DataFrame, expected: str, kind: str) -> str:
+    """A row per claim, with a column per verifier or source of answers."""
     if claims.empty:
-        return dict.fromkeys(["scorecard", "verdicts"], "No chapter of this build judges a claim.")
+        return _NO_CLAIM
     rows = []
     for (statement, chapter), judged in claims.groupby(["statement", "chapter"], sort=False):
         row = {"Claim": f"[{plain(statement)}](/notebooks/{chapter}.ipynb)"}
-        row["The paper"] = plain(judged["paper"].iloc[0])
+        row[expected] = plain(judged["paper"].iloc[0])
         for each in judged.itertuples():
             verdict = f"[{each.verdict}]{{.verdict .{each.verdict.replace(' ', '-')}}}"
             details = [plain(text) for text in (each.ours, each.rows) if text.strip("–- ")]
-            row[f"Verifier: {plain(each.verifier)}"] = "<br>".join([verdict, *details])
+            column = f"{kind}: {plain(each.verifier)}"
+            row[column] = "<br>".join(filter(None, [row.get(column), verdict, *details]))
         rows.append(row)
-    tally = pd.crosstab(claims["verifier"].map(plain).rename("Verifier"), claims["verdict"])
-    order = ["holds", "does not hold", "inconclusive", "not recorded", "not applicable"]
-    tally = tally.filter(items=order).rename(columns=str.capitalize).reset_index()
-    return {"scorecard": markdown(pd.DataFrame(rows).fillna("–")), "verdicts": markdown(tally)}
+    return markdown(pd.DataFrame(rows).fillna("–"))
+
+
+def _tally(claims: pd.DataFrame) -> str:
+    tally = pd.crosstab(claims["Claims"], claims["verdict"]).loc[claims["Claims"].unique()]
+    return markdown(tally.filter(items=VERDICTS).rename(columns=str.capitalize).reset_index())
+
+
+def _parameters(notebooks: Iterable[Path]) -> pd.DataFrame:
+    """A row for each parameter's default and comment, with the chapters that share them."""
+    chapters: dict[tuple[str, str, str], list[str]] = {}
+    for path in notebooks:
+        cells = [c for c in nbformat.read(path, as_version=4).cells if c.cell_type == "code"]
+        declares = ["parameters" in cell.metadata.get("tags", []) for cell in cells]
+        head, body = (
+            "\n".join(c.source for c, tagged in zip(cells, declares, strict=True) if tagged is kind)
+            for kind in (True, False)
+        )
+        defaults, comments = parameters.assigned(head), parameters.comments(head)
+        fed = dataflow.reaching_summaries(TransformerManager().transform_cell(body), defaults)
+        for name, default in defaults.items():
+            mark = "†" if name in fed - {"max_calls", "refresh"} else ""  # these change no result
+            shown = ", ".join(map(str, default)) if isinstance(default, list) else default
+            key = (f"`{name}`", plain(shown) or "(empty)", plain(comments[name]))
+            link = f"[{plain(path.stem.partition('_')[0])}](/notebooks/{path.name})"
+            chapters.setdefault(key, []).append(link + mark)
+    rows = [(*key, ", ".join(links)) for key, links in chapters.items()]
+    table = pd.DataFrame(rows, columns=["Parameter", "Default", "Meaning", "Chapters"])
+    return table.sort_values("Parameter", kind="stable")
 
 
 def _coverage() -> pd.DataFrame:
     return pd.DataFrame(
         {
-            "Part": part.name,
+            "Part": f"`{part.name}`",
             "Rows per dataset recorded": f"{coverage.rows(part.name):,}",
             "Planned": f"{part.rows:,}",
         }
@@ -86,26 +144,43 @@ def _coverage() -> pd.DataFrame:
     )
 
 
-def _tables() -> str:
-    runs = pd.DataFrame(
-        {
-            "Stage": record.spec["stage"],
-            "Model": models.short_name(record.spec["model"]),
-            "Revision": record.spec["revision"][:7],
-            "Precision": record.precision,
-            "Hardware": run["setting"]["hardware"],
-            **run["cost"],
-        }
-        for record in map(records.read, sorted(records.SHIPPED.glob("*/*.json")))
-        for run in record.runs
-        if record.precision
-    )
-    totals = runs.groupby(["Stage", "Model", "Revision", "Precision"]).sum(numeric_only=True)
-    table = pd.DataFrame(
-        {
-            "Rows": totals["rows"].map("{:,.0f}".format),
-            "Calls": totals["calls"].map("{:,.0f}".format),
-            "Minutes": (totals["seconds"] / 60).map("{:,.1f}".format),
-        }
-    )
-    return f"Hardware: {'; '.join(runs['Hardware'].unique())}.\n\n{markdown(table.reset_index())}"
+def _runs() -> pd.DataFrame:
+    """Every run behind a shipped table. What a stage's manifest does not say is a dash, or 0."""
+    runs = []
+    for path in sorted(records.SHIPPED.glob("*/*.json")):
+        manifest = json.loads(path.read_bytes())
+        spec = manifest.get("spec", {})
+        for run in manifest.get("runs", []):
+            libraries = run["setting"].get("libraries", {})
+            runs.append(
+                {
+                    "Table": f"{path.parent.name}/{path.stem}",
+                    "Stage": path.parent.name.replace("_", " "),
+                    "Model": models.short_name(spec.get("model") or "–"),
+                    "Revision": (spec.get("revision") or "–")[:7],
+                    "Precision": manifest.get("precision") or "–",
+                    "Date": run["setting"]["date"],
+                    "Hardware": run["setting"]["hardware"],
+                    "Libraries": [f"{name} {version}" for name, version in libraries.items()],
+                    "Rows": run["cost"].get("rows", 0),
+                    "Calls": run["cost"].get("calls", 0),
+                    "Minutes": run["cost"].get("seconds", 0) / 60,
+                }
+            )
+    return pd.DataFrame(runs)
+
+
+def _tables() -> dict[str, str]:
+    """The cost of each stage and model, and as HTML, which renders faster, that of each table."""
+    runs = _runs()
+
+    def totals(*by: str) -> pd.DataFrame:
+        sums = runs.groupby(list(by))[["Rows", "Calls", "Minutes"]].sum()
+        minutes = sums["Minutes"].map("{:,.1f}".format)
+        return sums.map("{:,.0f}".format).assign(Minutes=minutes).reset_index()
+
+    used = {name: sorted(set(runs[name].explode().dropna())) for name in ("Hardware", "Libraries")}
+    setting = [f"- {name}: {plain('; '.join(values))}." for name, values in used.items()]
+    by_stage = markdown(totals("Stage", "Model", "Revision", "Precision"))
+    by_table = totals("Table", "Date", "Precision").to_html(index=False, border=0, classes="table")
+    return {"tables": "\n".join([by_stage, "", *setting]), "every_table": by_table}

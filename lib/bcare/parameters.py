@@ -19,6 +19,19 @@ def assigned(source: str) -> dict[str, Any]:
     }
 
 
+def comments(source: str) -> dict[str, str]:
+    """Each parameter's comment: the one that ends its line, or else those just above it."""
+    lines, found, start = source.splitlines(), {}, 0
+    for statement in ast.parse(source).body:
+        end = statement.end_lineno or statement.lineno
+        beside = lines[end - 1].encode()[statement.end_col_offset :].decode().strip()
+        said = [beside] if beside else lines[start : statement.lineno - 1]
+        for name in assigned(ast.unparse(statement)):
+            found[name] = " ".join(line.strip("# ") for line in said).strip()
+        start = end
+    return found
+
+
 def check_names(given: Collection[str], declared: Collection[str]) -> None:
     """Refuse a parameter that nothing declares, of which papermill would only warn."""
     for name in given:

@@ -20,6 +20,8 @@ from bcare.errors import UserError
 
 FORMAT = 1
 SHIPPED = paths.DATA / "recorded"
+# An environment variable: the stage whose shipped tables are being recorded anew.
+IGNORE_SHIPPED = "BCARE_IGNORE_SHIPPED"
 _LIBRARIES = ("bcare", "torch", "transformers", "ctranslate2", "openai", "scikit-learn")
 
 Spec = dict[str, Any]
@@ -49,6 +51,8 @@ def stem(spec: Spec) -> Path:
 
 def find(folder: Path, spec: Spec) -> Record | None:
     """The folder's record for this spec, if it has one."""
+    if folder == SHIPPED and os.environ.get(IGNORE_SHIPPED) == spec["stage"]:
+        return None
     path = (folder / stem(spec)).with_suffix(".json")
     return read(path) if path.is_file() else None
 

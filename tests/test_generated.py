@@ -1,0 +1,78 @@
+"""What the builder writes into the prose pages."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bcare import dataflow, explorer, metrics, pages, parameters, paths, records
+from bcare.notebook import CLAIMS_KEY
+
+
+def test_the_explorers_counts_are_error_capture():
+    generator = np.random.default_rng(0)
+    rows = pd.DataFrame({"dataset": "semeval", "model": "</script>", "verifier": "v"}, range(250))
+    rows["is_error"] = generator.random(250) < 0.3
+    rows["tied"] = generator.choice([-3, 0, 1, np.inf], 250)
+    rows["fine"], rows["partial"] = generator.random(250), rows["tied"].replace(0, np.nan)
+    faultless = rows.assign(model="faultless", is_error=False)
+    (queue,) = explorer.queues(pd.concat([rows, faultless]), ["tied", "fine", "partial"])
+    assert list(queue["caught"]) == ["tied", "fine"]
+    for method, caught in queue["caught"].items():
+        shares = [
+            metrics.error_capture(rows.is_error, rows[method], n / 100) for n in range(1, 101)
+        ]
+        assert np.divide(caught, rows["is_error"].sum()) == pytest.approx(shares, abs=1e-5)
+    assert explorer.element([{"queues": json.dumps([queue])}]).count("</script>") == 1
+
+
+def test_comments_are_read_from_beside_or_above():
+    cell = 'a = "# é"  # beside\n# above, in\n# two lines\nb = [\n    1,\n]\nc = 3'
+    assert parameters.comments(cell) == {"a": "beside", "b": "above, in two lines", "c": ""}
+
+
+def test_only_parameters_that_feed_a_summary_are_found():
+    code = """
+rows = load(overwritten)
+rows = load(direct)
+rows["more"] = score(column)
+parts = []
+def scaled(unused):
+    return unused * inside
+for each in looped:
+    parts.append(scaled(each))
+if parts:
+    counts = study.summary(count, rows, parts)
+plot(counts, later)
+"""
+    feeding = {"direct", "column", "inside", "looped"}
+    assert (
+        dataflow.reaching_summaries(code, {*feeding, "overwritten", "unused", "later"}) == feeding
+    )
+
+
+def test_claims_are_split_and_an_unknown_stage_is_listed(tmp_path, monkeypatch):
+    executed = {}
+    for chapter in ["05_baselines", "13_cue", "15_after_review"]:
+        claim = dict.fromkeys(["paper", "verifier", "ours", "rows"], "a | b")
+        claim |= {"statement": f"Claim {chapter[:2]}", "verdict": "holds"}
+        cell = {"outputs": [{"metadata": {CLAIMS_KEY: [claim]}}]}
+        paths.replace(tmp_path / f"{chapter}.ipynb", json.dumps({"cells": [cell]}))
+        executed[tmp_path / f"{chapter}.ipynb"] = 1.0
+    monkeypatch.setattr(records, "SHIPPED", tmp_path / "recorded")
+    run = records.run("an abacus", rows=1234, epochs=2)
+    records.write(
+        records.SHIPPED, records.Record({"stage": "novel"}, pd.DataFrame(), "fp32", [run])
+    )
+
+    pages.write(tmp_path, executed, {}, sorted(paths.HOME.glob("notebooks/*.ipynb")))
+    written = {path.stem: path.read_text() for path in tmp_path.glob("*.txt")}
+    for name, number in {"scorecard": "05", "scorecard_cue": "13", "scorecard_ours": "15"}.items():
+        _, _, row = written[name].splitlines()
+        assert f"Claim {number}" in row
+        assert row.count("|") == 4
+    assert "| novel | – | – | fp32 | 1,234 | 0 | 0.0 |" in written["tables"]
+    budget = next(line for line in written["parameters"].splitlines() if "`budget`" in line)
+    assert "04_ranking_errors.ipynb)," in budget
+    assert "12_verifier_strength.ipynb)†" in budget
