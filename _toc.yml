@@ -4,6 +4,7 @@ parts:
   - caption: In one minute
     chapters:
       - file: book/scorecard
+      - file: book/explorer
   - caption: The method
     chapters:
       - glob: notebooks/0[0-4]_*
@@ -11,7 +12,13 @@ parts:
     chapters:
       - glob: notebooks/0[5-9]_*
       - glob: notebooks/1[0-2]_*
+  - caption: Beyond the paper
+    chapters:
+      - glob: notebooks/1[3-9]_*
   - caption: Reference
     chapters:
+      - file: book/teaching
+      - file: book/glossary
+      - file: book/parameters
       - file: book/status
       - file: book/references
