@@ -20,3 +20,6 @@ question_limit: 6
 training_limit: 16
 judge: google/flan-t5-small
 question_encoder: sentence-transformers/all-MiniLM-L6-v2
+label_counts: [3, 6]
+label_draws: 2
+cross_fit_rows: 12
