@@ -78,7 +78,10 @@ class Pretrained:
         """A copy of all that lies above the `frozen` lowest layers. With none, that is all."""
         if not frozen:
             return copy.deepcopy(self.model)
-        top = self._copy(_Given(), copy.deepcopy(_stack(self.model)[frozen:]))
+        layers = copy.deepcopy(_stack(self.model)[frozen:])
+        # What all layers share, such as DeBERTa's relative positions, is frozen too.
+        top = self._copy(_Given(), layers).requires_grad_(False)
+        layers.requires_grad_(True)
         with torch.no_grad():
             whole, split = (
                 _forward(model, self.inputs(["A check."], below))
@@ -93,10 +96,7 @@ class Pretrained:
         if not frozen:
             return top
         layers = [*_stack(self.model)[:frozen], *next(_lists(top))]
-        whole = self._copy(self.model.embeddings, nn.ModuleList(layers))
-        shared = {name: x for name, x in top.state_dict().items() if ".layer." not in name}
-        whole.load_state_dict(shared, strict=False)
-        return whole
+        return self._copy(self.model.embeddings, nn.ModuleList(layers))
 
     @torch.no_grad()
     def inputs(self, texts: Sequence[str], frozen: int, keep: bool = True) -> list[torch.Tensor]:
