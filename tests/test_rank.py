@@ -10,8 +10,9 @@ import pandas as pd
 import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
-from bcare import UserError, cli, ranked_file, ranking
+from bcare import UserError, cli, predictions, ranked_file, ranking
 from bcare.predictions import Layout
+from bcare.review.folder import Review
 
 LABELS = ["FAVOR", "AGAINST", "NONE"]
 EVIDENCE = ["evidence_favor", "evidence_against", "evidence_none"]
@@ -256,3 +257,95 @@ def test_a_learnt_model_ranks_new_rows_by_a_probability(run):
     assert ranked["priority"].between(0, 1).all()
     assert ranked["priority"].mean() == pytest.approx(errors.mean(), abs=0.05)
     assert roc_auc_score(errors, ranked["priority"]) > roc_auc_score(errors, ranked["risk"])
+
+
+def test_a_ranked_file_keeps_its_own_words_and_label_set(run):
+    content = HEAD + "1,t,x,pro,1,2,3\n2,t,y,pro,3,0,0\n"
+    run(content, "--labels", "support,Oppose", "--out", "ranked.csv")
+    assert ranked_file.read("ranked.csv").labels.names == ("support", "Oppose")
+
+
+def test_labels_come_from_columns_of_numbers_only(tmp_path):
+    head = "text,prediction,p_refute,comment_prob,evidence_text,evidence_url\n"
+    (tmp_path / "in.csv").write_text(head + "x,Refute,0.7,0.3,quoted,a.org\n")
+    given = predictions.read(tmp_path / "in.csv")
+    assert (given.labels.names, given.evidence) == (("Refute", "comment"), None)
+    assert given.probabilities.tolist() == [[0.7, 0.3]]
+
+
+def test_coded_probabilities_still_count_in_the_ranked_file(run):
+    head = "prediction,p_0,p_1,evidence_0,evidence_1\n"
+    ranked = run(head + "0,0.9,0.1,3,0\n", "--labels", "0=AGAINST,1=FAVOR")
+    assert run(ranked)["priority"].item() == ranked["priority"].item() == pytest.approx(-2.7)
+
+
+def test_a_named_id_joins_whatever_its_case(run, tmp_path):
+    (tmp_path / "e.csv").write_text("id,Row,evidence_favor,evidence_against\n2,1,3,0\n1,2,0,3\n")
+    ranked = run("row,prediction\n1,pro\n2,pro\n", "--evidence", "e.csv", "--column", "id=row")
+    assert dict(zip(ranked["row"], ranked["risk"], strict=True)) == {1: -3, 2: 3}
+
+
+def test_one_classifiers_results_are_never_taken_for_anothers(run):
+    frame = sample().assign(rival=sample(seed=1)["prediction"])
+    ranked = run(frame, "--prediction", "rival")
+    assert "another classifier's" in run.said
+    run(ranked, command="evaluate", status=2)
+    assert "--prediction" in run.said
+    both = run(frame, "--prediction", "prediction", "--prediction", "rival")
+    again = run(both, "--prediction", "rival", "--budget", "10")
+    assert again["review"].sum() == 10 and "review_rival" not in again
+    assert list(again.sort_values("id")["priority"]) == list(
+        both.sort_values("id")["priority_rival"]
+    )
+
+
+def test_a_few_labels_get_no_interval(run):
+    result = json.loads(
+        run("risk,prediction,gold\n2,pro,con\n0,pro,pro\n", "--json", command="evaluate")
+    )
+    assert (result["auroc"], result["intervals"]["auroc"]) == (1, [None, None])
+
+
+def test_later_commands_write_over_nothing_but_their_own_output(run, tmp_path):
+    run(sample(), "--out", "ranked.csv")
+    assert cli.main(["queue", "ranked.csv", "--out", "review"]) == 0
+    for out, status in [("in.csv", 2), ("ranked.csv", 2), ("done.csv", 0), ("done.csv", 0)]:
+        assert cli.main(["report", "review", "--out", out]) == status
+    for out, status in [("review/review.json", 2), ("model.json", 0), ("model.json", 0)]:
+        assert cli.main(["learn", "ranked.csv", "--out", out]) == status
+
+
+def test_a_larger_audit_leaves_only_its_new_items_on_the_sheets(run):
+    run(sample(), "--labels", "FAVOR,AGAINST,NONE", "--out", "ranked.csv")
+    first = Review.create("first", ranked_file.read("ranked.csv"), 8, 2)
+    for item in first.items:
+        first.decide(item, "NONE")
+    assert (
+        cli.main(
+            [
+                "queue",
+                "ranked.csv",
+                "--out",
+                "second",
+                "--budget",
+                "11",
+                "--audit",
+                "5",
+                "--carry",
+                "first",
+            ]
+        )
+        == 0
+    )
+    sheet = pd.read_excel("second/queue.xlsx")
+    assert len(sheet) == 3 and not Review.open("second").sheets()
+    sheet.assign(decision="pro").to_excel("second/queue.xlsx", index=False)
+    assert sorted(Review.open("second").decisions().values()) == ["FAVOR"] * 3 + ["NONE"] * 8
+
+
+def test_a_label_named_unsure_is_not_the_reviewers_doubt(run):
+    run("text,prediction,evidence_yes,evidence_unsure\na,YES,1,0\nb,YES,2,0\n", "--out", "r.csv")
+    review = Review.create("review", ranked_file.read("r.csv"), 2, 0)
+    review.decide(1, "?")
+    review.decide(2, "unsure")
+    assert sorted(review.corrected()["corrected"]) == ["UNSURE", "YES"]

@@ -80,7 +80,7 @@ def test_the_wanted_bound_in_words(bound, said):
     assert said in report.make(review(), LABELS, bound=bound).markdown()
 
 
-@pytest.mark.parametrize("dodge", ["", "UNSURE"])
+@pytest.mark.parametrize("dodge", ["", "?"])
 def test_dodging_the_errors_buys_no_better_bound(dodge):
     rows = review()
     is_dodged = (rows["item"] > 0) & (rows["gold"] != rows["prediction"])
@@ -153,7 +153,7 @@ def test_any_mix_of_decisions_gives_json_and_limits_that_are_possible():
     for _ in range(12):
         rows = review(12, *generator.integers(7, size=2)).assign(priority=np.inf)
         rows["decision"] = generator.choice(
-            [*LABELS, "UNSURE", ""], 12, p=generator.dirichlet([0.4] * 6)
+            [*LABELS, "?", ""], 12, p=generator.dirichlet([0.4] * 6)
         )
         made = report.make(rows, LABELS, by=["target"], bound=0.3)
         found = json.loads(json.dumps(made.as_dict(), allow_nan=False))
@@ -218,7 +218,7 @@ def test_the_missing_extra_is_named(monkeypatch):
     ("change", "options", "said"),
     [
         ({"decision": "maybe"}, {}, "decision of ranked row 1 is 'maybe'"),
-        ({"prediction": "UNSURE"}, {}, "prediction of ranked row 1"),
+        ({"prediction": "?"}, {}, "prediction of ranked row 1"),
         ({"stratum": "top"}, {}, "stratum of ranked row 1"),
         ({"item": 0}, {}, "item 0"),
         ({}, {"by": ["topic"]}, "no column 'topic'"),

@@ -156,7 +156,7 @@ def test_a_kill_at_any_byte_loses_no_saved_decision(review):
         log.write_bytes(whole[:end])
         review.decide(3, "?")
         second = {2: "AGAINST"} if end == len(whole) - 1 else {}
-        assert review.logged() == {1: "FAVOR", 3: "UNSURE"} | second
+        assert review.logged() == {1: "FAVOR", 3: "?"} | second
         assert log.read_bytes().startswith(whole[:end])
     log.write_bytes(whole.replace(b'"item": 2', b'"item": two'))
     with pytest.raises(UserError, match="Line 2 of .* is damaged"):
@@ -190,7 +190,7 @@ def test_a_sheet_as_a_person_saves_it(review):
     (review.folder / "queue.csv").write_text(text, encoding="cp1252", errors="replace")
     with pytest.raises(UserError, match="--encoding"):
         review.decisions()
-    expected = {1: "FAVOR", 2: "NONE", 3: "NONE", 4: "UNSURE", 5: "UNSURE", 9: "AGAINST"}
+    expected = {1: "FAVOR", 2: "NONE", 3: "NONE", 4: "?", 5: "?", 9: "AGAINST"}
     assert Review.open(review.folder, encoding="cp1252").decisions() == expected
 
 
@@ -321,7 +321,7 @@ def test_other_labels_and_namesake_columns(tmp_path):
     layout = Layout(labels=["0=refute", "1=support", "unclear"], target="a claim")
     review = Review.create(tmp_path / "review", ranked_file.read(tmp_path / "in.csv", layout), 3)
     logged = [review.decide(*each) for each in [(1, "Unclear"), (2, "?"), (3, "0")]]
-    assert logged == ["unclear", "UNSURE", "refute"]
+    assert logged == ["unclear", "?", "refute"]
     assert review.corrected()["input_decision"].tolist() == ["x", "y", "z"]
     assert review.report(by="input_item").errors["rows"].tolist() == [3, 2, 1]
 
@@ -329,7 +329,7 @@ def test_other_labels_and_namesake_columns(tmp_path):
 def test_format_1_opens_and_a_newer_one_is_refused(tmp_path):
     folder = shutil.copytree(Path(__file__).parent / "formats/1/review", tmp_path / "review")
     review = Review.open(folder)
-    assert review.decisions() == {1: "FAVOR", 3: "UNSURE", 4: "AGAINST"}
+    assert review.decisions() == {1: "FAVOR", 3: "?", 4: "AGAINST"}
     assert review.rows()["inclusion_probability"].tolist() == [1] * 3 + [0.4] * 5
     assert review.report().progress.labelled == 2
     manifest = json.loads((folder / "review.json").read_text())

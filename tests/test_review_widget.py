@@ -133,7 +133,7 @@ def test_a_review_in_jupyterlab(page, lab, review, tmp_path):
     press("?", then=6)
     panel.get_by_role("button", name="NONE").click()
     shows(4)
-    assert review.logged() == {1: "AGAINST", 2: "NONE", 3: "FAVOR", 5: "UNSURE", 6: "NONE"}
+    assert review.logged() == {1: "AGAINST", 2: "NONE", 3: "FAVOR", 5: "?", 6: "NONE"}
     assert {*AWKWARD} <= {item.text for item in review.items.values()}
     assert page.evaluate("window.broken") is None
     page.screenshot(path=tmp_path / "light.png")

@@ -191,3 +191,20 @@ def test_an_input_is_never_written_over_under_another_name(tmp_path):
     with pytest.raises(UserError, match="is an input"):
         tables.write(pd.DataFrame({"a": [1]}), tmp_path / "link.csv", [source])
     assert source.read_text() == "kept"
+
+
+def test_a_parquet_index_is_a_column_if_it_has_a_name(tmp_path):
+    frame = pd.DataFrame({"id": [101, 102, 103], "month": pd.Period("2020-01")})
+    frame.set_index("id").to_parquet(tmp_path / "named.parquet")
+    frame.iloc[[2, 0, 1]].to_parquet(tmp_path / "unnamed.parquet")
+    for name in ("named.parquet", "unnamed.parquet"):
+        table = tables.read(tmp_path / name, HEADER).sort_values("id")
+        assert table.to_dict("list") == {"id": ["101", "102", "103"], "month": ["2020-01"] * 3}
+
+
+def test_one_familiar_word_does_not_make_a_row_the_header(tmp_path):
+    assert list(read(tmp_path, "Title\nBeitrag;Modell\nhallo;text\n")) == ["Beitrag", "Modell"]
+
+
+def test_half_an_emoji_does_not_spoil_a_file(tmp_path):
+    assert read(tmp_path, '{"text": "cut \\ud83d"}', "in.jsonl")["text"].item() == "cut ?"

@@ -17,6 +17,8 @@ TITLES = {"auroc": "AUROC", "auprc": "AUPRC", "eaurc": "E-AURC", "error_capture"
 RESAMPLES = 1000
 # Past this many rows times resamples, the intervals would take more than a few minutes.
 MOST_DRAWS = 200_000_000
+# With fewer errors than this, or fewer right rows, a percentile interval is far too narrow.
+FEWEST, ENOUGH = 10, 30
 PICTURES = (".png", ".svg", ".pdf")
 
 
@@ -48,6 +50,8 @@ def evaluate(
             f"For {len(rows):,} labelled rows, --resamples must be from 0 to "
             f"{MOST_DRAWS // len(rows):,}, and --seed may not be negative."
         )
+    if min(rows["is_error"].sum(), (~rows["is_error"]).sum()) < FEWEST:
+        resamples = 0
     functions: dict[str, Callable[[ArrayLike, ArrayLike], float]] = {
         "auroc": metrics.auroc,
         "auprc": metrics.auprc,
@@ -76,6 +80,18 @@ def evaluate(
     ceiling = _defined(metrics.capture_ceiling(rows["is_error"], share))
     settings = {"unlabelled": whole - len(rows), "budget": share, "capture_ceiling": ceiling}
     return results.pop("risk") | settings | {"level": level, "resamples": resamples} | results
+
+
+def caution(result: Mapping[str, Any]) -> str:
+    """What to say if the result of `evaluate` rests on few rows; otherwise ""."""
+    fewest = min(result["errors"], result["n"] - result["errors"])
+    if fewest < FEWEST:
+        return (
+            f"An interval needs {FEWEST} wrong and {FEWEST} right labelled rows, so none is given."
+        )
+    return f"With under {ENOUGH} wrong or right labelled rows, intervals run too narrow." * (
+        fewest < ENOUGH
+    )
 
 
 def _defined(value: float) -> float | None:

@@ -28,6 +28,11 @@ def spelling(label: str) -> str:
     return re.sub(r"(?<=\w)[\s_-]+(?=\w)|(?<=\d)[.,]0+$", "", text)
 
 
+def is_code(label: str) -> bool:
+    """Whether a label is only a number."""
+    return bool(re.fullmatch(_CODE, spelling(label)))
+
+
 def stance(label: str) -> str | None:
     """FAVOR, AGAINST or NONE, if the label is a usual word for one of them."""
     return _STANCE_OF.get(spelling(label))
@@ -42,13 +47,13 @@ class LabelSet:
     codes: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        spelt = {spelling(name) for name in self.names} - {""}
+        spelt = {spelling(name) for name in self.names} - {"", "?"}
         if len(spelt) != len(self.names) or not 2 <= len(spelt) <= MOST:
             raise UserError(
                 f"Name from 2 to {MOST} different labels, as in --labels FAVOR,AGAINST,NONE, "
                 f"not {','.join(self.names)!r}."
             )
-        if any(re.fullmatch(_CODE, name) for name in spelt):
+        if any(map(is_code, self.names)):
             raise UserError(f"A number does not say what a label means: {_NUMBERED}.")
 
     @classmethod

@@ -1,23 +1,30 @@
 """The columns of a user's table that come one per class: evidence and probabilities."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
 from bcare import columns, tables
 from bcare.errors import UserError
-from bcare.labels import STANCES, LabelSet, spelling, stance
+from bcare.labels import STANCES, LabelSet, is_code, spelling, stance
 from bcare.scores import Floats
 
-_PREFIXES = {"evidence": "evidence", "p": "p|prob|proba|probability"}
+_LABEL = r"(?:[\s_.:(]+|-)(.+?)\)?"
+_PATTERNS = {
+    "evidence": f"evidence{_LABEL}",
+    "p": rf"p(?:rob|roba|robability)?{_LABEL}|(.+?)[\s_.-]+prob(?:a|ability)?",
+}
 
 
 def headers(names: Iterable[str], kind: str) -> dict[str, str]:
-    """Headers such as `evidence_favor` or `P(favor)`, each with the label that it names."""
-    pattern = re.compile(rf"(?:{_PREFIXES[kind]})(?:[\s_.:(]+|-)(.+?)\)?", re.IGNORECASE)
-    return {header: found[1] for header in names if (found := pattern.fullmatch(header))}
+    """Headers such as `evidence_favor`, `P(favor)` or `favor_prob`, each with its label."""
+    pattern = re.compile(_PATTERNS[kind], re.IGNORECASE)
+    found = {
+        header: pattern.fullmatch(header) for header in names if not header.startswith("input_")
+    }
+    return {header: match[match.lastindex or 0] for header, match in found.items() if match}
 
 
 def declared(table: pd.DataFrame, kind: str) -> dict[str, str]:
@@ -26,25 +33,38 @@ def declared(table: pd.DataFrame, kind: str) -> dict[str, str]:
     return {header: label for header, label in found.items() if (table[header] != "").any()}
 
 
-def label_set(
-    named: Sequence[str], rated: pd.DataFrame, table: pd.DataFrame, predicted: pd.Series
-) -> LabelSet:
-    """The labels that were named, or that have columns, or else the three stances.
+def classes(table: pd.DataFrame, kind: str) -> list[str]:
+    """The labels that have a column of numbers, unlike, say, `evidence_url`."""
+    return [
+        label
+        for header, label in declared(table, kind).items()
+        if stance(label) or table[header].str.fullmatch(r"\s*[0-9.,]+\s*%?").any()
+    ]
+
+
+def label_set(rated: pd.DataFrame, table: pd.DataFrame, predicted: pd.Series) -> LabelSet:
+    """The labels that have columns, or else the three stances.
 
     They are never taken from the rows, which may happen to lack one.
     """
-    if named:
-        return LabelSet.parse(named)
-    names = list(declared(rated, "evidence").values())
+    is_ranked = {*columns.RESULTS} <= {*table}
+    written = pd.concat([predicted, table["suggested"]]) if is_ranked else predicted
+    counts = written.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    spelt = {spelling(each): each.strip() for each in counts.index[::-1]}
+    names = classes(rated, "evidence")
     if len(names) < 2:
-        names = [label for label in declared(table, "p").values() if stance(label)]
-    labels = LabelSet(tuple(names)) if len(names) > 1 else LabelSet()
-    if labels.stances:
-        labels = LabelSet(tuple(each for each in STANCES if each in labels.stances.values()))
-    else:  # spelt as in the predictions, since a column's name is in lower case
-        spelt = {spelling(each): each.strip() for each in sorted(predicted.unique(), reverse=True)}
-        labels = LabelSet(tuple(spelt.get(spelling(name), name) for name in names))
-    return labels
+        names = classes(table, "p")
+        stances = [name for name in names if stance(name)]
+        is_own = any(spelling(name) in spelt for name in names if name not in stances)
+        names = names if is_own and not any(map(is_code, names)) else stances
+    if len(names) < 2:
+        return LabelSet()
+    # A ranked file keeps the words that it was ranked with.
+    if (found := LabelSet(tuple(names)).stances) and not is_ranked:
+        return LabelSet(tuple(each for each in STANCES if each in found.values()))
+    # A column's name is in lower case, so the cells give the spelling.
+    case = str.upper if "".join(spelt.values()).isupper() else str
+    return LabelSet(tuple(spelt.get(spelling(name), case(name)) for name in names))
 
 
 def _numbers(table: pd.DataFrame, kind: str, labels: LabelSet, top: int) -> pd.DataFrame | None:

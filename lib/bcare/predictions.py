@@ -1,5 +1,6 @@
 """A user's file of predictions, checked from end to end before any model sees it."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -41,7 +42,9 @@ class Layout:
     ) -> "Layout":
         """From `label=description` and `role=header`, as typed. Only `prediction` may repeat."""
         roles = [(role.lower(), name) for role, name in _pairs(columns, "text=Body")]
-        meanings = dict(_pairs(descriptions, "refute=the text says that the claim is false"))
+        # A list typed on a command line is split at every comma, those in a description too.
+        whole = re.sub("\n(?![^\n]*=)", ", ", "\n".join(descriptions)).splitlines()
+        meanings = dict(_pairs(whole, "refute=the text says that the claim is false"))
         others = {role: name for role, name in roles if role != "prediction"}
         predicted = [name for role, name in roles if role == "prediction"]
         return cls(labels, meanings, others, predicted, target, encoding)
@@ -96,18 +99,21 @@ def read(
     if evidence:
         ids = {role: name for role, name in layout.columns.items() if role in ("id", "target")}
         rated = tables.read(evidence, columns.expected(ids.values()), layout.encoding)
-        there = {role: name for role, name in ids.items() if name in rated}
+        there = {role: name for role, name in ids.items() if columns.matching(rated, [name], role)}
         rated_headers = columns.roles(
             list(rated), dict.fromkeys(["text", "prediction", "gold"], "") | there
         )
-    has_evidence = bool(evidence) or len(per_class.declared(table, "evidence")) > 1
+    has_evidence = bool(evidence) or len(per_class.classes(table, "evidence")) > 1
     needs = {*needs, "prediction", *(["id"] if evidence else [])}
     needs |= {"target", "text"} if "verifiable" in needs and not has_evidence else set()
     if layout.target:
         table, headers = _with_target(table, headers, layout.target)
     _require(table, headers, needs, file)
-    labels = per_class.label_set(layout.labels, rated, table, table[headers["prediction"]])
-    labels = labels.described(layout.meanings)
+    labels = (
+        LabelSet.parse(layout.labels)
+        if layout.labels
+        else per_class.label_set(rated, table, table[headers["prediction"]])
+    ).described(layout.meanings)
     tidy, notes = _tidy(table, headers, labels, needs)
     values = (
         _joined(tidy, rated, rated_headers, labels, Path(evidence))
@@ -123,7 +129,10 @@ def read(
         headers,
         pd.DataFrame({name: _predicted(table[name], labels) for name in others}, index=table.index),
         values,
-        per_class.probabilities(table, labels),
+        # In a ranked file, they belong to the prediction column whose results have no suffix.
+        None
+        if f"risk_{headers['prediction']}" in table
+        else per_class.probabilities(table, labels),
         tuple(Path(each).expanduser() for each in (file, evidence) if each),
         notes,
     )
@@ -190,12 +199,18 @@ def _tidy(
         cure = "a join needs each row's whole id, so restore it and save the column as text"
         tables.refuse(table[headers["id"]], rounded | (tidy["id"] == ""), cure)
     _check_distinct(tidy.loc[~rounded & (tidy["id"] != ""), ["id", "target"]])
-    if not rounded.any():
-        return tidy, ()
-    first = tidy["id"][rounded].head(1)
-    return tidy, (
-        f"A spreadsheet has rounded some ids, as {first.item()} in row {first.index[0]}.",
-    )
+    notes = [
+        f"A spreadsheet has rounded some ids, as {each} in row {row}."
+        for row, each in tidy["id"][rounded].head(1).items()
+    ]
+    if "gold" in headers:
+        gold = table[headers["gold"]]
+        notes += [
+            f"Cells of {gold.name!r} that are none of {labels} are not gold labels, such as "
+            f"{tables.cells.quoted(each)} in row {row}."
+            for row, each in gold[(tidy["gold"] == "") & (gold.str.strip() != "")].head(1).items()
+        ]
+    return tidy, tuple(notes)
 
 
 def spaced(cells: pd.Series) -> pd.Series:

@@ -47,7 +47,16 @@ def read(
         if "suggested" in headers
         else "",
     )
-    notes = (*given.notes, *_stale(given, found["risk"]))
+    stale = _stale(given, found["risk"])
+    if stale and {*columns.RESULTS} <= {*headers}:
+        raise UserError(
+            f"{stale[0]}: name the column that was ranked with --prediction, or rank again."
+        )
+    notes = (*given.notes, *(f"{each}." for each in stale))
+    if given.others.shape[1]:
+        notes += (
+            f"Only the first column of predictions, {headers['prediction']!r}, is used here.",
+        )
     return replace(given, tidy=tidy, headers=headers, notes=notes).take(order)
 
 
@@ -65,6 +74,6 @@ def _stale(given: Predictions, risk: pd.Series) -> list[str]:
     differs = risk.index[np.abs(scores.risk(given.evidence, predicted) - risk) > 0.02]
     return [
         f"In {len(differs):,} of the rows, first in row {row}, the risk does not follow from the "
-        f"evidence and the column {given.headers['prediction']!r}: was another column ranked?"
+        f"evidence and the column {given.headers['prediction']!r}"
         for row in differs[:1]
     ]

@@ -13,7 +13,7 @@ import pandas as pd
 from bcare import error_model, metrics, per_class, rankers, scores
 from bcare.columns import RESULTS, beside
 from bcare.errors import UserError
-from bcare.labels import LabelSet
+from bcare.labels import LabelSet, spelling
 from bcare.predictions import Predictions, spaced
 from bcare.scores import Floats
 
@@ -94,7 +94,7 @@ def rank(
         f"evidence_{name.lower()}": _plain(values)
         for name, values in zip(given.labels.names, given.evidence.T, strict=True)
     }
-    notes = []
+    notes = _basis(given, by)
     for suffix, predicted in {"": given.tidy["prediction"], **given.others.add_prefix("_")}.items():
         probabilities = None if suffix else given.probabilities
         results = _results(
@@ -159,21 +159,38 @@ def _edge(priority: np.ndarray, review: np.ndarray) -> str:
     )
 
 
+def _basis(given: Predictions, by: str) -> list[str]:
+    """What the user should know about the probabilities that the ranker had."""
+    if given.probabilities is None:
+        return ["With no p_<label> columns, the order is by risk alone."] * (by == rankers.DEFAULT)
+    likeliest = np.take(given.labels.names, given.probabilities.argmax(axis=1))
+    share = np.mean(likeliest != given.tidy["prediction"].to_numpy())
+    return [
+        f"In {share:.0%} of the rows, {given.headers['prediction']!r} is not the likeliest label: "
+        "if the probabilities are another classifier's, use --ranker bcare."
+    ] * bool(share > 0.1 and by != "bcare")
+
+
 def _inputs(given: Predictions, added: Collection[str]) -> pd.DataFrame:
     """The file's own columns, with labels spelt as in the label set and with decimal points.
 
     Evidence and an earlier ranking make way for the new. Any other namesake is renamed.
     """
-    table = given.table.assign(**given.others)
+    table, labels = given.table.assign(**given.others), given.labels
     for role in ("target", "prediction", "gold"):
         if header := given.headers.get(role):
             table[header] = given.tidy[role].where(given.tidy[role] != "", table[header])
     for header, label in per_class.headers(table, "p").items():
-        if given.labels.find(label):
+        if name := labels.find(label):
             table[header] = table[header].str.replace(",", ".")
-    old = [
-        h for h, label in per_class.headers(table, "evidence").items() if given.labels.find(label)
-    ]
+            if spelling(label) in labels.codes:  # the codes are gone from the rows too
+                table = table.rename(columns={header: f"p_{name.lower()}"})
+    evidence, rated = per_class.headers(table, "evidence"), per_class.classes(table, "evidence")
+    old = [header for header, label in evidence.items() if labels.find(label)]
     if {*RESULTS} <= {*table}:
-        old += [name for name in added if name in table and name not in given.headers.values()]
-    return beside(table.drop(columns=old), added)
+        suffixes = ["", *(f"_{header}" for header in table if f"risk_{header}" in table)]
+        old += [name + suffix for name in RESULTS for suffix in suffixes]
+        old += ["flag"] * (table.columns[-1] == "flag")
+    # Evidence for a label outside the set would bring that label back when the file is read.
+    spare = [header for header, label in evidence.items() if label in rated]
+    return beside(table.drop(columns=old, errors="ignore"), [*added, *spare])

@@ -17,6 +17,7 @@ from bcare import (
     evidence,
     records,
     settings,
+    stance_corrector,
     trump,
 )
 from bcare.errors import UserError
@@ -125,6 +126,13 @@ PLAN = (
     Part("verifiers", _OTHER_VERIFIERS, evidence.profiles, PANEL_SIZE),
     Part("trump", [evidence.LAPTOP], evidence.profiles, trump.ROWS, [trump.DATASET]),
     *_CUE,
+    Part(
+        "stance_corrector",
+        settings.BASE_MODELS,
+        stance_corrector.record,
+        stance_corrector.ROWS,
+        stepwise=False,
+    ),
 )
 
 

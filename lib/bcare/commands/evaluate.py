@@ -20,7 +20,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     )
     if arguments.plot:
         evaluation.save_plot(ranked, result["budget"], arguments.plot)
-    options.tell(ranked.notes)
+    options.tell(filter(None, [*ranked.notes, evaluation.caution(result)]))
     if result["unlabelled"]:
         options.tell(
             [f"Only {result['n']:,} of {len(ranked.tidy):,} rows have a gold label. {_AT_RANDOM}"]
@@ -34,7 +34,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
         print("A ranking can be judged only where some predictions are right and some wrong.")
         return
     print(f"No ranking could capture more than {result['capture_ceiling']:.3f} with this budget.")
-    if arguments.resamples:
+    if result["resamples"]:
         print(f"Brackets hold {100 * arguments.level:g}% bootstrap intervals.")
 
 
@@ -45,6 +45,13 @@ def _learn(arguments: argparse.Namespace) -> None:
 
     if arguments.out.suffix.lower() != ".json":
         raise UserError(f"Cannot write {arguments.out}: name a file that ends in .json.")
+    if arguments.out.exists():
+        try:
+            error_model.load(arguments.out.read_text(encoding="utf-8", errors="replace"))
+        except UserError:
+            raise UserError(
+                f"{arguments.out} is not an earlier model: choose another name."
+            ) from None
     given = predictions.read(arguments.file, options.layout(arguments), ["gold"])
     known = given.take((given.tidy["gold"] != "").to_numpy().nonzero()[0])
     if known.evidence is None or known.tidy.empty:

@@ -17,6 +17,8 @@ def _verifier(arguments: argparse.Namespace) -> "Verifier":
 
     if arguments.base_url and not arguments.verifier:
         raise UserError("--base-url needs --verifier, the name of the model that the server has.")
+    if arguments.base_url and "://" not in arguments.base_url:
+        raise UserError("--base-url must begin with http:// or https://.")
     model = arguments.verifier or Verifier.model
     model += f"@{arguments.base_url}" if arguments.base_url else ""
     return Verifier(model, arguments.scale, arguments.prompt_style, arguments.max_calls)

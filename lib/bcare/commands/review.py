@@ -77,7 +77,10 @@ def _queue(arguments: argparse.Namespace) -> None:
     if "decision" in map(tables.key, ranked.table):
         notes.append(f"The decision column of {arguments.file} is no part of this review.")
     if earlier:
-        notes.append(f"Decisions carried over from {earlier.folder}: {review.carry(earlier):,}.")
+        notes.append(
+            f"Decisions carried over from {earlier.folder}: {review.carry(earlier):,}. "
+            "The sheets hold only the other items."
+        )
     elif review.logged() or review.sheets():
         notes.append("This review was already begun, and its decisions are kept.")
     notes.append(
@@ -128,6 +131,13 @@ def _report(arguments: argparse.Namespace) -> None:
     from bcare import tables
 
     outcome = _outcome(arguments)
+    # A review does not know which files it came from, so it replaces only its own earlier output.
+    if (
+        arguments.out
+        and arguments.out.exists()
+        and "corrected" not in tables.read(arguments.out, ["corrected", "decision"])
+    ):
+        raise UserError(f"{arguments.out} is not an earlier report's file: choose another name.")
     report = outcome.report(
         arguments.by, level=arguments.level, method=arguments.method, bound=arguments.bound
     )

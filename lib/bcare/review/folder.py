@@ -130,6 +130,7 @@ class Review:
         with storage.lock(self._home):
             own = self.decisions()
             self._append({item: label for item, label in carried.items() if item not in own})
+            storage.shorten_sheets(self._home, self._current(), self.logged())
         return len(carried)
 
     def logged(self) -> dict[int, str]:
@@ -153,7 +154,7 @@ class Review:
         return found
 
     def decisions(self) -> dict[int, str]:
-        """Each decided item's label or "UNSURE", from the log and the sheets together."""
+        """Each decided item's label or "?", from the log and the sheets together."""
         logged = [Decision(*each, "the log") for each in self.logged().items()]
         return decisions.merge([*logged, *self.written()])
 

@@ -14,7 +14,7 @@ from bcare.review import wording
 from bcare.review.wording import Bound, Progress
 
 FORMAT = 1
-UNSURE = "UNSURE"
+UNSURE = "?"
 METHODS = ("exact", "ppi")
 _COLUMNS = ("prediction", "priority", "suggested", "stratum", "item", "decision")
 _GROUPS_SHOWN = 30
@@ -92,7 +92,7 @@ def make(
     """The report on `rows`, overall and for the groups of each column in `by`, one at a time.
 
     `rows` has a line per ranked row, with `prediction`, `priority`, `suggested`, the `stratum` and
-    `item` of `audit.draw`, and `decision`: a label, "UNSURE" or "". `bound` is the error rate below
+    `item` of `audit.draw`, and `decision`: a label, "?" or "". `bound` is the error rate below
     the threshold that one would like to certify.
     """
     by = [by] if isinstance(by, str) else list(dict.fromkeys(by))

@@ -30,7 +30,11 @@ class Item(NamedTuple):
 
 def is_sheet(path: Path) -> bool:
     """Whether a file in a review folder counts as a copy of the queue."""
-    return path.name.lower().startswith("queue") and path.suffix.lower() in _SUFFIXES
+    return (
+        "queue" in path.name.lower()
+        and path.name[0] not in ".~"
+        and path.suffix.lower() in _SUFFIXES
+    )
 
 
 def write_csv(queue: pd.DataFrame, path: Path) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
@@ -89,8 +89,7 @@ def save(folder: Path, new: Manifest, stored: pd.DataFrame) -> None:
     exported = stored[["id", "target", *DESIGN]].assign(rank=range(1, len(stored) + 1))
     writers: dict[str, Callable[[Path], None]] = {
         "design.csv": lambda path: tables.write(exported[["rank", "id", "target", *DESIGN]], path),
-        "queue.csv": lambda path: sheets.write_csv(queue, path),
-        "queue.xlsx": lambda path: sheets.write_workbook(queue, path, labels(new)),
+        **_sheet_writers(queue, new),
     }
     folder.mkdir(parents=True, exist_ok=True)
     with lock(folder), tempfile.TemporaryDirectory(prefix=".draft", dir=folder) as name:
@@ -104,10 +103,34 @@ def save(folder: Path, new: Manifest, stored: pd.DataFrame) -> None:
             for name in (*writers, ROWS, LOG):
                 (folder / name).unlink(missing_ok=True)
         # The manifest goes first, so that running again after a crash completes the folder.
-        text = json.dumps({"format": FORMAT, **new, "files": files}, indent=1, ensure_ascii=False)
-        paths.replace(folder / MANIFEST, text + "\n")
+        _write_manifest(folder, {"format": FORMAT, **new, "files": files})
         for name in (ROWS, *written):
             (drafts / name).replace(folder / name)
+
+
+def _sheet_writers(queue: pd.DataFrame, found: Manifest) -> dict[str, Callable[[Path], None]]:
+    return {
+        "queue.csv": lambda path: sheets.write_csv(queue, path),
+        "queue.xlsx": lambda path: sheets.write_workbook(queue, path, labels(found)),
+    }
+
+
+def shorten_sheets(folder: Path, found: Manifest, decided: Collection[int]) -> None:
+    """Take decided items off the sheets that nobody has saved yet. The caller holds the lock."""
+    queue, changed = (
+        design.queue(rows(folder, queued=True), found["shown"]),
+        changed_sheets(folder, found),
+    )
+    queue = queue[~queue["item"].isin(list(decided))]
+    for name, write in _sheet_writers(queue, found).items():
+        if len(queue) and folder / name not in changed:
+            write(folder / name)
+            found["files"][name] = _checksum(folder / name)
+    _write_manifest(folder, found)
+
+
+def _write_manifest(folder: Path, found: Manifest) -> None:
+    paths.replace(folder / MANIFEST, json.dumps(found, indent=1, ensure_ascii=False) + "\n")
 
 
 def _difference(old: Manifest, new: Manifest) -> str:

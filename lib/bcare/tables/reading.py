@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from bcare.errors import UserError
@@ -75,12 +76,17 @@ def _trimmed(table: pd.DataFrame, path: Path) -> pd.DataFrame:
 
 
 def _header(rows: Rows, wanted: set[str]) -> tuple[int, int]:
-    """How many wanted names the best of the first rows has, and how many rows lie above it."""
-    scores = [
-        (len(wanted & set(map(key, row))), any(cell.strip() for cell in row))
-        for row in islice(rows, HEADER_ROWS)
-    ]
-    return (max(scores)[0], scores.index(max(scores))) if scores else (0, 0)
+    """How much the best of the first rows looks like a header, and how many rows lie above it.
+
+    One wanted name may be a word in the data, so it takes two to beat the first row of two cells.
+    """
+
+    def score(row: Sequence[str]) -> int:
+        names = len(wanted & set(map(key, row)))
+        return 1 + names if names > 1 else min(2, sum(bool(cell.strip()) for cell in row))
+
+    scores = list(map(score, islice(rows, HEADER_ROWS))) or [0]
+    return max(scores), scores.index(max(scores))
 
 
 def _framed(rows: Rows, above: int) -> pd.DataFrame:
@@ -151,9 +157,11 @@ class _Misquoted(UserError):
 
 
 def _text(value: object) -> str:
+    value = value.tolist() if isinstance(value, np.ndarray) else value
     if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    return "" if value is None else str(value)
+        value = json.dumps(value, ensure_ascii=False, default=_text)
+    # JSON can spell half an emoji, as where a tweet was cut, and UTF-8 cannot.
+    return "" if value is None else str(value).encode(errors="replace").decode()
 
 
 def _workbook(path: Path, wanted: set[str]) -> pd.DataFrame:
@@ -172,7 +180,7 @@ def _workbook(path: Path, wanted: set[str]) -> pd.DataFrame:
         raise UserError(f"{path} is not an xlsx workbook: save it again as one.") from error
     found = {title: _header(rows, wanted) for title, rows in typed.items()}
     best, *rivals = [title for title in found if found[title][0] == max(found.values())[0]]
-    if rivals and found[best][0]:
+    if rivals and found[best][0] > 2:
         raise UserError(f"{path} has a table on both {best!r} and {rivals[0]!r}: keep one sheet.")
     rows = typed[best]
     if any(cell.startswith("=") for row in rows for cell in row):
@@ -200,18 +208,15 @@ def _json_lines(path: Path, encoding: str) -> pd.DataFrame:
 
 
 def _parquet(path: Path) -> pd.DataFrame:
-    import pyarrow as pa
-    from pyarrow import parquet
+    import pyarrow
 
     try:
-        table = parquet.ParquetFile(path).read()
-    except pa.ArrowException as error:
+        frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
+    except pyarrow.ArrowException as error:
         raise UserError(f"{path} is not a Parquet file: save it again as one.") from error
-    columns = [
-        pa.array(map(_text, column.to_pylist()), pa.string())
-        if pa.types.is_nested(column.type) or pa.types.is_binary(column.type)
-        else column.cast(pa.large_string()).fill_null("")
-        for column in table.columns
-    ]
-    frame = pa.table(columns, names=table.column_names).to_pandas()
-    return frame.set_axis(frame.index + 1)
+    # An index with a name is a column, such as the ids.
+    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+    texts = frame.apply(
+        lambda x: x.map(_text, na_action="ignore") if x.dtype == object else x.astype(str)
+    )
+    return texts.astype(str).fillna("").set_axis(frame.index + 1)
