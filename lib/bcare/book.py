@@ -1,19 +1,24 @@
 """The builder: run the notebooks side by side through papermill, then render them strictly."""
 
+import multiprocessing
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Collection, Mapping
 from concurrent import futures
+from multiprocessing import connection
 from pathlib import Path
 from typing import Any
 
 import nbformat
 import papermill
 import yaml
+from nbclient.exceptions import DeadKernelError
 
 from bcare import pages, parameters, paths, records, turns
 from bcare.errors import UserError
@@ -66,7 +71,7 @@ def plan(book: Path, given: Mapping[str, Any]) -> dict[Path, dict[str, Any]]:
 def execute(notebook: Path, result: Path, values: dict[str, Any]) -> float:
     """Run a notebook, in the current folder, and return the seconds that it took."""
     start = time.perf_counter()
-    print(f"Running {notebook.stem}", file=sys.stderr)
+    print(f"Running {notebook.stem}\n", end="", file=sys.stderr)  # one write, among several writers
     result.parent.mkdir(parents=True, exist_ok=True)
     try:
         papermill.execute_notebook(
@@ -80,6 +85,8 @@ def execute(notebook: Path, result: Path, values: dict[str, Any]) -> float:
             else f"{error.ename}: {error.evalue} (see {result})"
         )
         raise UserError(f"{notebook.stem} failed: {reason}") from error
+    except DeadKernelError as error:
+        raise UserError(f"{notebook.stem} failed: its kernel died; memory may be short.") from error
     return time.perf_counter() - start
 
 
@@ -95,19 +102,42 @@ def _execute_all(
     environment = {turns.VARIABLE: str(folder.resolve() / ".turn"), "OPENBLAS_NUM_THREADS": "1"}
     environment |= variables
     runs: dict[Path, futures.Future[float]] = {}
-    with futures.ProcessPoolExecutor(JOBS, initializer=_enter, initargs=(environment,)) as pool:
+    stop, order_stop = multiprocessing.Pipe(duplex=False)
+    pool = futures.ProcessPoolExecutor(JOBS, initializer=_enter, initargs=(environment, stop))
+    try:
         for path, values in notebooks.items():
             running = [run for run in runs.values() if not run.done()]
             if len(running) == JOBS:
                 futures.wait(running, return_when=futures.FIRST_COMPLETED)
             if any(run.done() and run.exception() for run in runs.values()):
                 break
-            runs[folder / path.name] = pool.submit(execute, path, folder / path.name, values)
+            runs[folder / path.name] = pool.submit(_work, path, folder / path.name, values)
+        futures.wait(runs.values())
+    except BaseException:  # nbclient would wait for ever on a kernel that Ctrl-C has ended
+        order_stop.send(None)
+        raise
+    finally:
+        pool.shutdown()
     return {result: run.result() for result, run in runs.items()}
 
 
-def _enter(environment: dict[str, str]) -> None:
+def _enter(environment: dict[str, str], stop: Any) -> None:
+    """Set up a worker, which ends when the builder says `stop` or dies. Its kernel follows it."""
+
+    def follow() -> None:
+        connection.wait([stop, multiprocessing.parent_process().sentinel])  # type: ignore[union-attr]
+        os._exit(1)
+
     os.environ.update(environment)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=follow, daemon=True).start()
+
+
+def _work(notebook: Path, result: Path, values: dict[str, Any]) -> float:
+    try:
+        return execute(notebook, result, values)
+    finally:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # nbclient undoes it
 
 
 def _prepare(result: Path) -> None:
