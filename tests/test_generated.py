@@ -44,9 +44,14 @@ for each in looped:
     parts.append(scaled(each))
 if parts:
     counts = study.summary(count, rows, parts)
-plot(counts, later)
+def wrapper(*arguments):
+    return study.summary(count, hidden, *arguments)
+try:
+    wrapper(passed)
+finally:
+    plot(counts, later)
 """
-    feeding = {"direct", "column", "inside", "looped"}
+    feeding = {"direct", "column", "inside", "looped", "hidden", "passed"}
     assert (
         dataflow.reaching_summaries(code, {*feeding, "overwritten", "unused", "later"}) == feeding
     )

@@ -81,14 +81,14 @@ def _scorecards(entries: list[dict[str, str]]) -> dict[str, str]:
         ours.assign(Claims="Our own, once for each verifier"),
     ]
     return {
-        "scorecard": _scorecard(bcare, "The paper", "Verifier"),
-        "scorecard_cue": _scorecard(cue, "The paper", "Answers"),
-        "scorecard_ours": _scorecard(ours, "What we expected", "Verifier"),
+        "scorecard": _scorecard(bcare, "The paper", "Verifier: "),
+        "scorecard_cue": _scorecard(cue, "The paper", ""),
+        "scorecard_ours": _scorecard(ours, "What we expected", "Verifier: "),
         "verdicts": _tally(pd.concat(counted)) if entries else _NO_CLAIM,
     }
 
 
-def _scorecard(claims: pd.DataFrame, expected: str, kind: str) -> str:
+def _scorecard(claims: pd.DataFrame, expected: str, prefix: str) -> str:
     """A row per claim, with a column per verifier or source of answers."""
     if claims.empty:
         return _NO_CLAIM
@@ -99,7 +99,7 @@ def _scorecard(claims: pd.DataFrame, expected: str, kind: str) -> str:
         for each in judged.itertuples():
             verdict = f"[{each.verdict}]{{.verdict .{each.verdict.replace(' ', '-')}}}"
             details = [plain(text) for text in (each.ours, each.rows) if text.strip("–- ")]
-            column = f"{kind}: {plain(each.verifier)}"
+            column = prefix + plain(each.verifier)
             row[column] = "<br>".join(filter(None, [row.get(column), verdict, *details]))
         rows.append(row)
     return markdown(pd.DataFrame(rows).fillna("–"))
