@@ -134,7 +134,7 @@ def test_an_endpoint_without_probabilities_still_gives_lexical_similarity():
 
 
 def test_either_part_of_the_rule_accepts_an_answer():
-    table = pd.DataFrame({"rouge": [0.71, 0.7, 0.0, np.nan], "p_right": [np.nan, 0.3, 0.6, np.nan]})
+    table = pd.DataFrame({"rouge": [0.71, 0.7, 0.0, np.nan], "p_right": [np.nan, 0.4, 0.6, np.nan]})
     assert correctness.rules(table, "another")["Either"].tolist() == [True, False, True, False]
     assert correctness.rules(table)["Either"].tolist() == [True, True, True, False]
     assert "{0}" in prompts.judgement("{0}", ["{x}"], "{y}").prompt.message

@@ -11,7 +11,7 @@ PART = "cue_rule"
 JUDGE = "google/flan-t5-base"
 ROUGE_ABOVE = 0.7
 # This judge ranks answers well but seldom says yes. Its cut was chosen on training questions.
-_YES_ABOVE = {JUDGE: 0.2}
+_YES_ABOVE = {JUDGE: 0.3}
 _PLACEHOLDER = prompts.judgement("{question}", ["{reference}", "{alias}"], "{answer}")
 
 

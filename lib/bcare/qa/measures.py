@@ -11,7 +11,14 @@ from bcare.stats import Interval
 
 MEAN = "mean"
 _KEYS = ["dataset", "model", "score", "variant", "metric"]
-_AVERAGED = ([], ["model"], ["score"], ["model", "score"], _KEYS[:2], _KEYS[:3])
+_AVERAGED: tuple[list[str], ...] = (
+    [],
+    ["model"],
+    ["score"],
+    ["model", "score"],
+    _KEYS[:2],
+    _KEYS[:3],
+)
 
 
 def _draws(tested: pd.DataFrame, resamples: int, seed: int) -> pd.DataFrame:

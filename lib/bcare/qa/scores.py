@@ -30,7 +30,7 @@ def lexical_similarity(answers: Sequence[str]) -> float:
     return 1 - float(np.mean([rouge_l(a, [b]) for a, b in itertools.combinations(answers, 2)]))
 
 
-def predictive_entropy(token_logprobs: Sequence[ArrayLike], normalised: bool = False) -> float:
+def predictive_entropy(token_logprobs: Sequence[list[float]], normalised: bool = False) -> float:
     """The answers' mean negative log-probability, which is per token if `normalised`."""
     return -float(np.mean([np.mean(x) if normalised else np.sum(x) for x in token_logprobs]))
 
