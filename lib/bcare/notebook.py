@@ -106,10 +106,12 @@ class Claim:
     rows: str
 
 
-def claims(found: Sequence[Claim]) -> None:
+def claims(found: Sequence[Claim], source: str = "Verifier") -> None:
     """Show a chapter's verdicts, and leave them in the output for the book's scorecard."""
     entries = [{name: _polished(text) for name, text in asdict(each).items()} for each in found]
-    headings = ["Claim", "The paper", "Verifier", "Ours", "Verdict", "Rows"]
+    has_target = any(each.paper.startswith("Our") for each in found)
+    against = "The paper, or our target" if has_target else "The paper"
+    headings = ["Claim", against, source, "Ours", "Verdict", "Rows"]
     page = pd.DataFrame([entry.values() for entry in entries], columns=headings).to_html(
         index=False, border=0
     )

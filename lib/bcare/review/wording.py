@@ -217,6 +217,10 @@ def warnings(progress: Progress, errors: pd.DataFrame, used: pd.Series, method: 
         "drawn at random and say nothing about the others.": progress.outside,
         f"In {_count(blind, 'group')} no audited row has a label, so the limits for any rows below "
         "the threshold are the worst case.": blind,
+        "Some groups have under 10 audited rows, so their estimates are rough: read their "
+        "intervals instead.": (
+            groups["audited"].between(1, 9) & (groups["method"] == "exact")
+        ).any(),
         "Each interval holds on its own. Among many groups, expect a few to miss.": (
             groups["method"].isin(["exact", "ppi"]).sum() > 1
         ),
