@@ -7,7 +7,18 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bcare import base, coverage, datasets, evidence, large_verifier, metrics, records, settings
+from bcare import (
+    base,
+    compare,
+    coverage,
+    datasets,
+    evidence,
+    large_verifier,
+    metrics,
+    paths,
+    records,
+    settings,
+)
 from bcare.recording import PLAN
 from bcare.study import Study
 
@@ -104,3 +115,14 @@ def test_int8_rows_recompute_within_0_3_on_average():
 def test_tfidf_recomputes_within_0_01():
     study = Study(["semeval", "vaccines"], 20)
     assert differences(study, base.prediction(study, "tfidf")).max() < 0.01
+
+
+def test_the_readmes_headline_is_that_of_the_record():
+    study, readme = Study(), (paths.HOME / "README.md").read_text(encoding="utf-8")
+    rows = settings.load(study, settings.BASE_MODELS, evidence.LAPTOP)
+    keys = ["family", "verifier", "dataset", "model"]
+    measured = compare.measure(rows, ["B-CARE", "Predictive Entropy"], by=keys)
+    means = measured.groupby(["family", "method", "verifier"])["AUROC"].mean()
+    for family in ("LLM", "supervised"):
+        assert "| {:.3f} | {:.3f} | {:.3f} |".format(*means[family].iloc[:3]) in readme
+    assert f"{len(study.rows()):,}" in readme
