@@ -17,7 +17,7 @@ from bcare.study import Study
 CLAIMS_KEY, FINDINGS_KEY = "bcare_claims", "bcare_findings"
 _COUNTED = re.compile(r"(\d[\d,]*)((?: [A-Za-z-]+){1,3})\(s\)")
 _NAN = re.compile(r"(?<![\w-])[+-]?nan\b%?")
-_MINUS_ZERO = re.compile(r"(?<![\w.%-])-(?=0(?:\.0+)?(?!\.?\w))")
+_SIGNED_ZERO = re.compile(r"(?<![\w.%-])[+-](?=0(?:\.0+)?(?!\.?\w))")
 _NUMERIC_CELL = re.compile(r"(?<=>)[-+\d.,%\[\] ]+(?=</td>)")
 
 
@@ -38,9 +38,9 @@ def begin() -> None:
 
 
 def _polished(text: str) -> str:
-    """Text with "undefined" for a NaN, 0.0 for -0.0, and "1 row" or "2 rows" for "n row(s)"."""
+    """Text with "undefined" for NaN, no sign on zero, and "1 row" or "2 rows" for "n row(s)"."""
     text = _COUNTED.sub(lambda found: found[1] + found[2] + "s" * (found[1] != "1"), text)
-    return _NAN.sub("undefined", _MINUS_ZERO.sub("", text))
+    return _NAN.sub("undefined", _SIGNED_ZERO.sub("", text))
 
 
 def say(markdown: str, finding: str = "") -> None:
@@ -83,7 +83,7 @@ def table(
     if not is_named:
         style = style.hide()
     page = style.set_table_attributes('class="dataframe"').to_html()
-    display(HTML(_NUMERIC_CELL.sub(lambda cell: _MINUS_ZERO.sub("", cell[0]), page)))
+    display(HTML(_NUMERIC_CELL.sub(lambda cell: _SIGNED_ZERO.sub("", cell[0]), page)))
 
 
 def figure(alt: str) -> None:
