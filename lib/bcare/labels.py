@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
 from bcare import tables
@@ -103,6 +104,10 @@ class LabelSet:
         unknown = (names == "") & (cells.str.strip() != "")
         tables.refuse(cells, unknown, self._cure(cells[unknown].head(1)))
         return names
+
+    def indices(self, names: pd.Series) -> np.ndarray:
+        """A column of names as class indices, which is how scores take predictions."""
+        return np.asarray(pd.Index(self.names).get_indexer(names))
 
     def _cure(self, unknown: Iterable[str]) -> str:
         if any(re.fullmatch(f"(?:label)?{_CODE}", spelling(each)) for each in unknown):

@@ -70,7 +70,7 @@ def _marks(cells: pd.Series) -> pd.Series:
 def _stale(given: Predictions, risk: pd.Series) -> list[str]:
     if given.evidence is None:
         return []
-    predicted = pd.Index(given.labels.names).get_indexer(given.tidy["prediction"])
+    predicted = given.labels.indices(given.tidy["prediction"])
     differs = risk.index[np.abs(scores.risk(given.evidence, predicted) - risk) > 0.02]
     return [
         f"In {len(differs):,} of the rows, first in row {row}, the risk does not follow from the "

@@ -131,7 +131,7 @@ def _results(
     ties: list[np.ndarray],
     size: int,
 ) -> dict[str, np.ndarray]:
-    predicted = pd.Index(labels.names).get_indexer(names)
+    predicted = labels.indices(names)
     is_unrated = np.isnan(evidence).any(axis=1)
     # Rounded, so that scores equal but for floating-point error count as tied.
     risk, priority = (

@@ -39,8 +39,6 @@ def _evaluate(arguments: argparse.Namespace) -> None:
 
 
 def _learn(arguments: argparse.Namespace) -> None:
-    import pandas as pd
-
     from bcare import error_model, paths, predictions
 
     if arguments.out.suffix.lower() != ".json":
@@ -60,7 +58,7 @@ def _learn(arguments: argparse.Namespace) -> None:
     model = error_model.fit(
         predicted != known.tidy["gold"],
         known.evidence,
-        pd.Index(names).get_indexer(predicted),
+        known.labels.indices(predicted),
         known.probabilities,
         labels=names,
     )
