@@ -1,5 +1,7 @@
 """The local back end against plain, one-at-a-time transformers code."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -64,6 +66,28 @@ def test_batched_scores_equal_a_token_by_token_reference(model):
         expected = [token_by_token(model, plain_ids(model, prompt(text)), a) for a in answers]
         np.testing.assert_allclose(reply["logprobs"], expected, atol=2e-4)
         assert not reply["truncated"]
+
+
+def test_questions_about_one_text_share_its_reading_and_keep_their_scores():
+    model = LocalModel(checkpoints.resolve(SMOL), "float32")
+    asked = [
+        *prompts.blind_questions("roads", LONG[:150], datasets.LABELS),
+        *prompts.blind_questions("the new road tax", LONG[:120], datasets.LABELS),
+        prompts.yes_or_no(LONG[:135], "Is it alone?"),
+    ]
+    contexts = [plain_ids(model, each.prompt) for each in asked]
+    read = []
+    hook = model.network.module.get_input_embeddings().register_forward_hook(
+        lambda _, inputs, __: read.append(inputs[0].numel())
+    )
+    replies = ask(model, asked)
+    hook.remove()
+    opening = len(model.encoder.shared(asked[0].prompt))
+    assert sum(read) - opening < 0.85 * sum(len(ids) - opening for ids in contexts)
+    for request, context, reply in zip(asked, contexts, replies, strict=True):
+        answers = [model.encoder.tokenizer(word).input_ids for word in request.options]
+        expected = [token_by_token(model, context, answer) for answer in answers]
+        np.testing.assert_allclose(reply["logprobs"], expected, atol=2e-4)
 
 
 def test_greedy_decoding_equals_transformers_generate(model):
@@ -155,10 +179,16 @@ def test_other_architectures_load_from_a_folder(config, tokenizer, tmp_path):
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path / "model")
     tokenizer.save_pretrained(tmp_path / "model")
     model = LocalModel(checkpoints.resolve(str(tmp_path / "model")), "float32")
-    replies = ask(model, [Score(prompt(text), OPTIONS[:1]) for text in (SHORT, LONG)])
+    asked = [
+        replace(prompt(text), after=after)
+        for text in (SHORT, "", LONG, LONG + SHORT)
+        for after in ("\nWhich label fits?", "\nAnd which is the best label?", "")
+    ]
+    replies = ask(model, [Score(each, OPTIONS[:1]) for each in asked])
     answer = tokenizer(" " + OPTIONS[0]).input_ids
-    expected = token_by_token(model, plain_ids(model, prompt(SHORT)), answer)
-    assert replies[0]["logprobs"][0] == pytest.approx(expected, abs=2e-4)
+    for each, reply in zip(asked, replies, strict=True):
+        expected = token_by_token(model, plain_ids(model, each), answer)
+        assert reply["logprobs"][0] == pytest.approx(expected, abs=2e-4)
 
 
 def test_a_folder_with_no_model_is_named(tmp_path):

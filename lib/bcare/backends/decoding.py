@@ -3,9 +3,9 @@
 import copy
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import groupby, takewhile
 from typing import Any
 
 import torch
@@ -45,9 +45,9 @@ class Network:
 
     def batch_size(self, tokens: int) -> int:
         """How many requests of this many tokens to run together."""
-        # Recurrent layers and sliding windows would count the padding that follows the prefix.
-        window = getattr(self.module.config.get_text_config(), "sliding_window", None) or tokens
-        if getattr(self.module, "_is_stateful", False) or tokens > window:
+        # Recurrent layers and sliding windows would count padding, which can double a sequence.
+        window = getattr(self.module.config.get_text_config(), "sliding_window", None)
+        if getattr(self.module, "_is_stateful", False) or (window and 2 * tokens > window):
             return 1
         return max(1, BATCH_TOKENS // tokens)
 
@@ -74,52 +74,68 @@ class Network:
         self._forward(self._tensor([ids]))
         return self._cache
 
-    def _start(self, contexts: list[list[int]], shared: list[int]) -> torch.Tensor:
+    def _start(
+        self, contexts: list[list[int]], shared: list[int], texts: Sequence[str] = ()
+    ) -> torch.Tensor:
         """Next-token log-probabilities after each context, shape (contexts, vocabulary)."""
-        width = max(map(len, contexts))
         if not self.causal:
+            width = max(map(len, contexts))
             ids = self._tensor([each + [0] * (width - len(each)) for each in contexts])
             self._mask = self._tensor([[1] * len(c) + [0] * (width - len(c)) for c in contexts])
             self._encoded = self.module.get_encoder()(ids, attention_mask=self._mask)[0]
             self._cache = None
             first = self.module.generation_config.decoder_start_token_id
             return self._forward(self._tensor([[first]] * len(contexts)))
-        columns = zip(shared, *(each[:-1] for each in contexts), strict=False)
-        prefix = tuple(ids[0] for ids in takewhile(lambda ids: len(set(ids)) == 1, columns))
-        self._cache = copy.deepcopy(self._prefix(prefix)) if prefix else None
-        if prefix:
-            self._cache.reorder_cache(self._tensor([0] * len(contexts)))
-        # Padding goes between the prefix and the rest, so that all contexts end together.
-        n = len(prefix)
-        masks = [[1] * n + [0] * (width - len(c)) + [1] * (len(c) - n) for c in contexts]
-        self._mask = self._tensor(masks)
-        return self._forward(self._tensor([[0] * (width - len(c)) + c[n:] for c in contexts]))
+        n = _common([shared, *(each[:-1] for each in contexts)])
+        self._cache = copy.deepcopy(self._prefix(tuple(shared[:n]))) if n else None
+        self._mask = self._tensor([[1] * n])
+        rests, parents = [each[n:] for each in contexts], [0] * len(contexts)
+        if split := _stems(rests, texts):
+            stems, parents = split
+            self._extend([0] * len(stems), stems)
+            rests = [rest[len(stems[i]) :] for rest, i in zip(rests, parents, strict=True)]
+        return self._extend(parents, rests)
 
-    def _step(self, parents: list[int], tokens: list[int], watch: bool = False) -> torch.Tensor:
-        """Extend sequence `parents[i]` by `tokens[i]`; sequences not named are dropped."""
-        index, ids = self._tensor(parents), self._tensor(tokens)[:, None]
-        self._cache.reorder_cache(index)
-        self._mask = self._mask[index]
+    def _extend(
+        self, parents: list[int], pieces: list[list[int]], watch: bool = False
+    ) -> torch.Tensor:
+        """Extend sequence `parents[i]` by `pieces[i]`; sequences not named are dropped."""
+        if parents != list(range(len(self._mask))):
+            index = self._tensor(parents)
+            self._mask = self._mask[index]
+            if self._cache is not None:
+                self._cache.reorder_cache(index)
+            if not self.causal:
+                self._encoded = self._encoded[index]
+        # Padding goes before a piece, so that all sequences end together.
+        width = max(map(len, pieces))
         if self.causal:
-            self._mask = torch.cat([self._mask, torch.ones_like(ids)], dim=1)
-        else:
-            self._encoded = self._encoded[index]
-        return self._forward(ids, watch)
+            mask = self._tensor([[0] * (width - len(each)) + [1] * len(each) for each in pieces])
+            self._mask = torch.cat([self._mask, mask], dim=1)
+        return self._forward(self._tensor([[0] * (width - len(x)) + x for x in pieces]), watch)
 
     @torch.inference_mode()
     def score(
-        self, contexts: list[list[int]], shared: list[int], options: list[list[int]]
+        self,
+        contexts: list[list[int]],
+        shared: list[int],
+        options: list[list[int]],
+        texts: Sequence[str] = (),
     ) -> list[list[float]]:
-        """Each option's summed log-probabilities after each context."""
-        logprobs = self._start(contexts, shared)
+        """Each option's summed log-probabilities after each context.
+
+        `texts` says what each context is about. A causal model reads a text once for all the
+        neighbouring contexts that have it.
+        """
+        logprobs = self._start(contexts, shared, texts)
         totals = [[0.0] * len(options) for _ in contexts]
         live = [(i, i, k) for i in range(len(contexts)) for k in range(len(options))]
         for position in range(max(map(len, options))):
             for slot, i, k in live:
                 totals[i][k] += float(logprobs[slot, options[k][position]])
             if live := [each for each in live if len(options[each[2]]) > position + 1]:
-                tokens = [options[k][position] for _, _, k in live]
-                logprobs = self._step([slot for slot, _, _ in live], tokens)
+                tokens = [[options[k][position]] for _, _, k in live]
+                logprobs = self._extend([slot for slot, _, _ in live], tokens)
                 live = [(slot, i, k) for slot, (_, i, k) in enumerate(live)]
         return totals
 
@@ -161,10 +177,35 @@ class Network:
             ]
             if not live or position + 1 == how.max_tokens:
                 break
-            parents, tokens = [slot for slot, _ in live], [answers[j].ids[-1] for _, j in live]
-            logprobs = self._step(parents, tokens, watch=isinstance(how, Trace))
+            parents, tokens = [slot for slot, _ in live], [answers[j].ids[-1:] for _, j in live]
+            logprobs = self._extend(parents, tokens, watch=isinstance(how, Trace))
             live = [(slot, j) for slot, (_, j) in enumerate(live)]
         return [answers[first : first + n] for first in range(0, len(answers), n)]
+
+
+def _common(sequences: Sequence[list[int]]) -> int:
+    """How many leading tokens all of these share."""
+    return len(list(takewhile(lambda ids: len(set(ids)) == 1, zip(*sequences, strict=False))))
+
+
+def _stems(
+    contexts: list[list[int]], texts: Sequence[str]
+) -> tuple[list[list[int]], list[int]] | None:
+    """The opening of each run of contexts about one text, and each context's place among those.
+
+    None if reading the openings apart would save no tokens, padding included.
+    """
+    runs = [list(run) for _, run in groupby(range(len(texts)), texts.__getitem__)]
+    if len(runs) in (0, len(contexts)):
+        return None
+    cuts = [_common([contexts[i][:-1] for i in run]) for run in runs]
+    spans = [max(len(contexts[i]) for i in run) for run in runs]
+    tail = max(span - cut for span, cut in zip(spans, cuts, strict=True))
+    cuts = [max(1, span - tail) for span in spans] if min(cuts) else []
+    if not cuts or len(runs) * max(cuts) + len(contexts) * tail >= len(contexts) * max(spans):
+        return None
+    stems = [contexts[run[0]][:cut] for run, cut in zip(runs, cuts, strict=True)]
+    return stems, [place for place, run in enumerate(runs) for _ in run]
 
 
 def _choose(logprobs: torch.Tensor, how: Generate, generator: torch.Generator) -> int:

@@ -125,12 +125,14 @@ class LocalModel:
         for position, request in enumerate(requests):
             before = request.prompt.before if self.checkpoint.causal else ""
             pattern = replace(request, prompt=Prompt(before, "", "", request.prompt.lead[-1:]))
+            if isinstance(pattern, Score):
+                pattern = replace(pattern, options=tuple(sorted(pattern.options)))
             groups.setdefault(pattern, []).append(position)
         for pattern, positions in groups.items():
-            yield from self._answer_alike(pattern, {i: requests[i].prompt for i in positions})
+            yield from self._answer_alike(pattern, {i: requests[i] for i in positions})
 
     def _answer_alike(
-        self, pattern: Request, prompts: dict[int, Prompt]
+        self, pattern: Request, requests: dict[int, Any]
     ) -> Iterator[dict[int, Reply]]:
         if isinstance(pattern, Score):
             options = self.encoder.options(pattern.prompt, pattern.options)
@@ -138,15 +140,26 @@ class LocalModel:
             copies = len(options) if room > 1 else 1
         else:
             room, copies = pattern.max_tokens, pattern.samples
-        encoded = {i: self.encoder.prompt(prompt, room) for i, prompt in prompts.items()}
+        encoded = {i: self.encoder.prompt(each.prompt, room) for i, each in requests.items()}
         shared, network = self.encoder.shared(pattern.prompt), self.network
-        queue = iter(sorted(encoded, key=lambda i: -len(encoded[i][0])))
-        for longest in queue:
-            size = network.batch_size(len(encoded[longest][0]) * copies)
-            batch = [longest, *itertools.islice(queue, size - 1)]
+        # A causal model's requests about one text stay together, since it reads that text once.
+        causal = self.checkpoint.causal
+        about = {i: each.prompt.text if causal else i for i, each in requests.items()}
+        longest: dict[object, int] = {}
+        for i, (ids, _) in encoded.items():
+            longest[about[i]] = max(len(ids), longest.get(about[i], 0))
+        queue = iter(sorted(encoded, key=lambda i: (-longest[about[i]], about[i])))
+        for first in queue:
+            size = network.batch_size(longest[about[first]] * copies)
+            batch = [first, *itertools.islice(queue, size - 1)]
             contexts, start = [encoded[i][0] for i in batch], time.perf_counter()
             if isinstance(pattern, Score):
-                replies = [{"logprobs": row} for row in network.score(contexts, shared, options)]
+                texts = {"texts": [about[i] for i in batch]} if causal else {}
+                rows = network.score(contexts, shared, options, **texts)
+                replies = [
+                    {"logprobs": [row[pattern.options.index(x)] for x in requests[i].options]}
+                    for i, row in zip(batch, rows, strict=True)
+                ]
             else:
                 replies = self._generate(contexts, shared, pattern)
             seconds = (time.perf_counter() - start) / len(batch)
