@@ -349,3 +349,21 @@ def test_a_label_named_unsure_is_not_the_reviewers_doubt(run):
     review.decide(1, "?")
     review.decide(2, "unsure")
     assert sorted(review.corrected()["corrected"]) == ["UNSURE", "YES"]
+
+
+def test_rows_joined_by_stray_quotation_marks_are_pointed_out(run):
+    first, second = '1,t,"So he said,FAVOR,3,0,0\n', '2,t,and so on",NONE,0,0,3\n'
+    assert len(run(HEAD + first + second)) == 1
+    assert "row 2 seems to hold another row" in run.said
+    run(HEAD + '1,t,"Two lines, in FAVOR,\nof NONE, really",FAVOR,3,0,0\n')
+    assert "another row" not in run.said
+
+
+def test_a_column_that_later_commands_would_mistake_is_named(run):
+    frame = sample(20).assign(**{"full body": "the real text"})
+    run(frame, "--column", "text=full body", "--column", "id=id")
+    assert run.said.endswith("the same columns: --column 'text=full body'\n")
+    run(frame, "--column", "gold=")
+    assert run.said.endswith("the same columns: --column gold=\n")
+    run(frame)
+    assert "later commands" not in run.said

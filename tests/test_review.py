@@ -301,6 +301,9 @@ def test_a_sample_file_with_decisions_claims_no_sample(ranked, file, tmp_path, c
         "decision",
         "corrected",
     ]
+    run("report", tmp_path / "marked.xlsx", "--bound", "0.05")
+    assert "need an audit" in capsys.readouterr().out
+    assert not any("need an audit" in each for each in report["warnings"])
     with pytest.raises(UserError, match="no 'decision' column"):
         run("report", file)
 

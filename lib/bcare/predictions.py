@@ -210,7 +210,25 @@ def _tidy(
             f"{tables.cells.quoted(each)} in row {row}."
             for row, each in gold[(tidy["gold"] == "") & (gold.str.strip() != "")].head(1).items()
         ]
-    return tidy, tuple(notes)
+    return tidy, (*notes, *_swallowed(table, headers, labels))
+
+
+def _swallowed(table: pd.DataFrame, headers: Mapping[str, str], labels: LabelSet) -> list[str]:
+    """A note on the first text that holds what looks like another row of its file.
+
+    Two stray quotation marks make valid CSV of all that lies between them.
+    """
+    if "text" not in headers:
+        return []
+    texts = table[headers["text"]]
+    texts = texts[texts.str.contains("\n", regex=False)]
+    written = "|".join(map(re.escape, {*labels.names, *table[headers["prediction"]].unique()}))
+    as_cell = f"[,;|](?:{written})[,;|\n]|\n(?:{written})[,;|]"
+    return [
+        f"The text in row {row} seems to hold another row: if a stray quotation mark has joined "
+        "them, remove it and start again."
+        for row in texts.index[texts.str.contains(as_cell, case=False)][:1]
+    ]
 
 
 def spaced(cells: pd.Series) -> pd.Series:

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import re
+import shlex
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bcare import error_model, metrics, per_class, rankers, scores
+from bcare import columns, error_model, metrics, per_class, rankers, scores
 from bcare.columns import RESULTS, beside
 from bcare.errors import UserError
 from bcare.labels import LabelSet, spelling
@@ -113,7 +114,21 @@ def rank(
             f"{given.table.index[is_unrated][0]}: they are flagged, and ranked as riskiest."
         )
     table = _inputs(given, added).assign(**added).take(np.argsort(added["rank"]))
-    return Ranking(table, (*given.notes, *notes))
+    return Ranking(table, (*given.notes, *notes, *_to_repeat(given, list(table))))
+
+
+def _to_repeat(given: Predictions, headers: list[str]) -> list[str]:
+    """A note on the columns that a later command would not find by itself, or would mistake."""
+    lost = []
+    for role in columns.NAMES:
+        others = {other: given.headers.get(other, "") for other in columns.NAMES if other != role}
+        try:
+            found = columns.roles(headers, others).get(role, "")
+        except UserError:  # two columns could have the role
+            found = None
+        if found != (header := given.headers.get(role, "")):
+            lost.append(f"--column {shlex.quote(f'{role}={header}')}")
+    return [f"Give later commands the same columns: {' '.join(lost)}"] * bool(lost)
 
 
 def _plain(values: Floats) -> Floats | np.ndarray:

@@ -45,7 +45,9 @@ class Outcome:
         groups = [columns.named(offered, name, "groups") for name in named]
         rows = rows.assign(**{name: rows[name].str.strip() for name in groups if name not in ROLES})
         made = report.make(rows, self.labels.names, by=groups, **options)
-        return made if self._has_queue() else _without_queue(made)
+        if self._has_queue():
+            return made
+        return _without_queue(made, options.get("bound") or options.get("method") == "ppi")
 
     def corrected(self) -> pd.DataFrame:
         """The file's columns, the design, `decision`, and the best known label as `corrected`."""
@@ -59,7 +61,7 @@ class Outcome:
         return bool(self.decided["item"].any())
 
 
-def _without_queue(made: Report) -> Report:
+def _without_queue(made: Report, wants_audit: bool) -> Report:
     """A report whose words claim no threshold, sample or random order."""
     total = made.errors.iloc[0]
     methods = (
@@ -71,6 +73,6 @@ def _without_queue(made: Report) -> Report:
         "The reviewed rows were not drawn at random, so they say nothing about the others, and "
         "the limits are the worst case. `bcare queue` draws an audit that does."
     )
-    return replace(
-        made, bound=None, methods=methods, warnings=[note] * (total["method"] != "counted")
-    )
+    unmet = "A certified bound and prediction-powered intervals need an audit, so neither is given."
+    warnings = [note] * (total["method"] != "counted") + [unmet] * bool(wants_audit)
+    return replace(made, bound=None, methods=methods, warnings=warnings)
