@@ -6,8 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from bcare import datasets, evidence, metrics, models, prompts, scores, settings
-from bcare.calls import ask
+from bcare import calls, datasets, evidence, metrics, models, prompts, scores, settings
 from bcare.prompts import SENTIMENT_WORDS, STANCE_WORDS, Wording
 
 ZERO_SHOT = {
@@ -53,7 +52,7 @@ def error_rates(model: str, wording: Wording, name: str) -> list[float]:
     rows, gold = dev_rows(name, 40)
     labels = datasets.labels(name)
     requests = [prompts.classify(x.target, x.text, labels, wording) for x in rows.itertuples()]
-    logp = np.array([reply["logprobs"] for reply in ask(models.backend(model), requests)])
+    logp = np.array([reply["logprobs"] for reply in calls.ask(models.backend(model), requests)])
     return [np.mean(each.argmax(axis=1) != gold) for each in (logp, logp - logp.mean(axis=0))]
 
 
@@ -66,8 +65,8 @@ def question_aurocs(questions: tuple[tuple[str, str], ...], name: str) -> list[f
             prompts.yes_or_no(x.text, question.format(target=x.target), answer)
             for x in rows.itertuples()
         ]
-        replies = ask(models.backend(evidence.LAPTOP), requests)
-        columns.append([reply["logprobs"][0] - reply["logprobs"][1] for reply in replies])
+        replies = calls.ask(models.backend(evidence.LAPTOP), requests)
+        columns.append(list(map(calls.logodds, replies)))
     logodds = np.tile(np.transpose(columns), (len(columns), 1))
     predicted = np.repeat(range(len(columns)), len(rows))
     errors = predicted != np.tile(gold, len(columns))

@@ -10,7 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
-from bcare import UserError, book, notebook, parameters, paths, records
+from bcare import UserError, book, notebook, parameters, paths, records, running
 from bcare.cli import main
 
 CHAPTERS = sorted(paths.HOME.glob("notebooks/*.ipynb"))
@@ -63,8 +63,7 @@ atexit.register(os.remove, "busy")
 time.sleep(0.3)"""
     for name in ("first", "second"):
         write_chapter(code, name=name)
-    monkeypatch.setattr(book, "JOBS", 2)
-    assert len(book._execute_all(book.plan(book.home(), {}), small_book, {})) == 2
+    assert len(running.execute_all(book.plan(book.home(), {}), small_book, {}, jobs=2)) == 2
 
 
 def test_summaries_are_replaced_only_once_all_are_made(small_book, tmp_path, monkeypatch):

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.stats import hypergeom, norm
 
 from bcare.errors import UserError
+from bcare.errors import check_share as check_share
 from bcare.scores import Floats
 
 DEFAULT_SHARE = 0.25
@@ -53,12 +54,6 @@ def draw(rows: int | Sized, riskiest: int, audited: int, seed: int = 0) -> pd.Da
 
 def _size(rows: int | Sized) -> int:
     return len(rows) if isinstance(rows, Sized) else int(rows)
-
-
-def check_share(name: str, value: float, example: float) -> None:
-    """Refuse a value that is not strictly between 0 and 1."""
-    if not 0 < value < 1:
-        raise UserError(f"{name} must lie between 0 and 1, such as {example}, not {value}.")
 
 
 def _ruled_out(

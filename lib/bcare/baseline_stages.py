@@ -84,8 +84,7 @@ def _words(answer: str) -> str:
 
 
 def _read_logodds(replies: list[Reply], labels: Labels) -> dict[str, float]:
-    yes, no = replies[-1]["logprobs"]
-    return {"logodds": round(yes - no, 5)}
+    return {"logodds": round(calls.logodds(replies[-1]), 5)}
 
 
 def samples(study: Study, model: str, seed: int = 0) -> Stage:

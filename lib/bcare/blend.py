@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bcare import calibration, metrics
-from bcare.errors import UserError
+from bcare.errors import UserError, too_new
 from bcare.scores import Floats
 
 FORMAT = 1
@@ -61,7 +61,7 @@ class Blend:
                 return cls(*(float(stored[key]) for key in ("low", "high", "weight", "threshold")))
         except (ValueError, TypeError, KeyError) as error:
             raise UserError("This is not a saved blend: give what Blend.to_json wrote.") from error
-        raise UserError("This blend was written by a newer bcare: upgrade bcare.")
+        raise too_new("This blend")
 
 
 def _mixed(blend: Blend, weight: float | Floats, score: ArrayLike, corrector: ArrayLike) -> Floats:

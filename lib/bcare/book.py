@@ -1,27 +1,20 @@
-"""The builder: run the notebooks side by side through papermill, then render them strictly."""
+"""The builder: give each notebook its parameters, have it run, and render the book strictly."""
 
-import multiprocessing
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
-import threading
-import time
 from collections.abc import Collection, Mapping
-from concurrent import futures
-from multiprocessing import connection
 from pathlib import Path
 from typing import Any
 
 import nbformat
-import papermill
 import yaml
-from nbclient.exceptions import DeadKernelError
 
-from bcare import pages, parameters, paths, records, turns
+from bcare import pages, parameters, paths, records, running
 from bcare.errors import UserError
+from bcare.running import execute as execute
 
 PROFILES = paths.DATA / "profiles"
 # Chapters run at once. Each kernel takes a few hundred megabytes.
@@ -68,78 +61,6 @@ def plan(book: Path, given: Mapping[str, Any]) -> dict[Path, dict[str, Any]]:
     }
 
 
-def execute(notebook: Path, result: Path, values: dict[str, Any]) -> float:
-    """Run a notebook, in the current folder, and return the seconds that it took."""
-    start = time.perf_counter()
-    print(f"Running {notebook.stem}\n", end="", file=sys.stderr)  # one write, among several writers
-    result.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        papermill.execute_notebook(
-            notebook, result, values, progress_bar=False, request_save_on_cell_execute=False,
-            stderr_file=sys.stderr, extra_arguments=["--log-level=CRITICAL"],
-        )  # fmt: skip
-    except papermill.PapermillExecutionError as error:
-        reason = (
-            error.evalue
-            if error.ename == "UserError"
-            else f"{error.ename}: {error.evalue} (see {result})"
-        )
-        raise UserError(f"{notebook.stem} failed: {reason}") from error
-    except DeadKernelError as error:
-        raise UserError(f"{notebook.stem} failed: its kernel died; memory may be short.") from error
-    return time.perf_counter() - start
-
-
-def _execute_all(
-    notebooks: Mapping[Path, dict[str, Any]], folder: Path, variables: Mapping[str, str]
-) -> dict[Path, float]:
-    """Run notebooks side by side into `folder`, and return the seconds that each result took.
-
-    Once one has failed no other starts. `variables` are set in their environment.
-    """
-    folder.mkdir(parents=True, exist_ok=True)
-    # NumPy's idle threads spin, and would take the cores from the other chapters.
-    environment = {turns.VARIABLE: str(folder.resolve() / ".turn"), "OPENBLAS_NUM_THREADS": "1"}
-    environment |= variables
-    runs: dict[Path, futures.Future[float]] = {}
-    stop, order_stop = multiprocessing.Pipe(duplex=False)
-    pool = futures.ProcessPoolExecutor(JOBS, initializer=_enter, initargs=(environment, stop))
-    try:
-        for path, values in notebooks.items():
-            running = [run for run in runs.values() if not run.done()]
-            if len(running) == JOBS:
-                futures.wait(running, return_when=futures.FIRST_COMPLETED)
-            if any(run.done() and run.exception() for run in runs.values()):
-                break
-            runs[folder / path.name] = pool.submit(_work, path, folder / path.name, values)
-        futures.wait(runs.values())
-    except BaseException:  # nbclient would wait for ever on a kernel that Ctrl-C has ended
-        order_stop.send(None)
-        raise
-    finally:
-        pool.shutdown()
-    return {result: run.result() for result, run in runs.items()}
-
-
-def _enter(environment: dict[str, str], stop: Any) -> None:
-    """Set up a worker, which ends when the builder says `stop` or dies. Its kernel follows it."""
-
-    def follow() -> None:
-        connection.wait([stop, multiprocessing.parent_process().sentinel])  # type: ignore[union-attr]
-        os._exit(1)
-
-    os.environ.update(environment)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=follow, daemon=True).start()
-
-
-def _work(notebook: Path, result: Path, values: dict[str, Any]) -> float:
-    try:
-        return execute(notebook, result, values)
-    finally:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # nbclient undoes it
-
-
 def _prepare(result: Path) -> None:
     """Ready an executed notebook to be rendered and downloaded.
 
@@ -176,7 +97,7 @@ def build(out: Path, given: Mapping[str, Any], only: Collection[str] = ()) -> Pa
     for name in ("_config.yml", "_toc.yml"):
         shutil.copy(book / name, staging)
     chosen = {path: values for path, values in notebooks.items() if path.stem in (only or names)}
-    seconds = _execute_all(chosen, staging / "notebooks", {})
+    seconds = running.execute_all(chosen, staging / "notebooks", {}, JOBS)
     for result in seconds:
         _prepare(result)
     for path in notebooks.keys() - chosen.keys():
@@ -216,7 +137,7 @@ def record_summaries() -> None:
         work = Path(folder)
         (work / "sources").symlink_to(downloads.resolve())
         anew = {"BCARE_WORK": folder, records.IGNORE_SHIPPED: "summaries"}
-        _execute_all(notebooks, work / "notebooks", anew)
+        running.execute_all(notebooks, work / "notebooks", anew, JOBS)
         fresh = {path.name: path for path in work.glob("tables/summaries/*")}
         for name, path in fresh.items():
             paths.replace(shipped / name, path.read_bytes().decode())

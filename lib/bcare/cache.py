@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from bcare import paths
-from bcare.errors import UserError
+from bcare.errors import too_new
 
 FORMAT = 1
 
@@ -27,7 +27,7 @@ class Cache:
         (found,) = self._db.execute("PRAGMA user_version").fetchone()
         if found > FORMAT:
             self._db.close()
-            raise UserError(f"{path} was written by a newer bcare (format {found}): upgrade bcare.")
+            raise too_new(path)
         if found == 0:
             self._db.execute(
                 "CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT)"

@@ -130,6 +130,19 @@ def ask(model: Backend, requests: Sequence[Request], max_calls: int | None = Non
     return [replies[key] for key in keys]
 
 
+def ask_each(
+    model: Backend, requests: Sequence[Sequence[Request]], max_calls: int | None = None
+) -> list[list[Reply]]:
+    """`ask`, with the requests and their replies in one list per example."""
+    replies = iter(ask(model, [request for each in requests for request in each], max_calls))
+    return [[next(replies) for _ in each] for each in requests]
+
+
+def logodds(reply: Reply) -> float:
+    """How much likelier a `Score`'s first option is than its second."""
+    return float(reply["logprobs"][0] - reply["logprobs"][1])
+
+
 def dry_run(job: Callable[[], object]) -> dict[str, int]:
     """How many new calls `job()` would make to each model. None is made, and no table is written.
 

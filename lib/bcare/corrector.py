@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from bcare import calls, metrics, models, paths
 from bcare.backends import checkpoints
 from bcare.cache import digest
-from bcare.errors import UserError
+from bcare.errors import UserError, too_new
 from bcare.prompts import clean
 from bcare.records import Spec
 from bcare.scores import Floats
@@ -107,7 +107,7 @@ class Corrector:
         except (OSError, ValueError, TypeError, KeyError) as error:
             raise UserError(f"{folder} holds no saved corrector: name another folder.") from error
         if how is None:
-            raise UserError(f"{folder} was written by a newer bcare: upgrade bcare.")
+            raise too_new(folder)
         classifier = _classifier(str(folder), "all")
         classifier.load_head(folder)
         return cls(how, classifier)

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from bcare import metrics, rankers, scores
-from bcare.errors import UserError
+from bcare.errors import UserError, too_new
 from bcare.scores import Floats
 
 FORMAT = 1
@@ -167,7 +167,7 @@ def load(text: str) -> ErrorModel:
     except (ValueError, LookupError, TypeError, OverflowError):
         is_ours, model = False, None
     if is_ours and model is None:
-        raise UserError("This error model was written by a newer bcare: upgrade bcare.")
+        raise too_new("This error model")
     if model is None:
         raise UserError("This is not an error model that bcare saved, or it is damaged: fit anew.")
     return model

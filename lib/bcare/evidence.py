@@ -63,7 +63,8 @@ def from_logodds(study: Study, verifier: str, table: pd.DataFrame, scale: str) -
     return result
 
 
-def _check(scale: str) -> None:
+def check_scale(scale: str) -> None:
+    """Refuse a name that is neither of the two scales."""
     if scale not in ("ordinal", "continuous"):
         raise UserError(f'scale must be "ordinal" or "continuous", not {scale!r}.')
 
@@ -74,7 +75,7 @@ def profiles(study: Study, verifier: str, scale: str = "ordinal") -> pd.DataFram
     The verifier "large" is read from its record, and has only the rows that it rated. An
     entailment model judges a hypothesis per class in place of a question.
     """
-    _check(scale)
+    check_scale(scale)
     if verifier == large_verifier.NAME:
         condition = "blind" if scale == "ordinal" else scale
         return large_verifier.evidence(study.rows(), condition, study.split)
@@ -88,7 +89,7 @@ def aware(study: Study, verifier: str, shown: pd.DataFrame, scale: str = "ordina
 
     In the paper's style only the ordinal scale is asked for.
     """
-    _check(scale)
+    check_scale(scale)
     if verifier == large_verifier.NAME:
         raise UserError("The large verifier cannot be asked: see large_verifier.evidence.")
     in_paper_style = stages.in_paper_style(study, verifier)

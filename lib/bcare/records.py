@@ -16,7 +16,7 @@ import pandas as pd
 
 from bcare import paths
 from bcare.cache import digest
-from bcare.errors import UserError
+from bcare.errors import too_new
 
 FORMAT = 1
 SHIPPED = paths.DATA / "recorded"
@@ -61,7 +61,7 @@ def read(path: Path) -> Record:
     """The record whose manifest is at `path`."""
     manifest = json.loads(path.read_text(encoding="utf-8"))
     if manifest["format"] > FORMAT:
-        raise UserError(f"{path} was written by a newer bcare: upgrade bcare.")
+        raise too_new(path)
     table = _parsed(path.with_suffix(".csv").read_bytes(), tuple(manifest["columns"].items()))
     return Record(manifest["spec"], table.copy(), manifest["precision"], manifest["runs"])
 

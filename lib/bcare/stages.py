@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from bcare import datasets, frames, models
+from bcare import calls, datasets, frames, models
 from bcare.backends import checkpoints
 from bcare.calls import Reply, Request
 from bcare.records import Spec
@@ -72,8 +72,7 @@ def per_class(prefix: str, labels: Sequence[str], values: Sequence[float]) -> di
 
 def read_logodds(replies: list[Reply], labels: Labels) -> dict[str, float]:
     """`logodds_<label>`: how much likelier each question's first option is than its second."""
-    odds = [reply["logprobs"][0] - reply["logprobs"][1] for reply in replies]
-    return per_class("logodds", labels, odds)
+    return per_class("logodds", labels, list(map(calls.logodds, replies)))
 
 
 def in_paper_style(study: Study, model: str) -> bool:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from bcare import metrics
-from bcare.errors import UserError
+from bcare.errors import UserError, check_share
 from bcare.scores import Floats
 
 Seed = int | list[int]
@@ -33,8 +33,7 @@ class Interval:
 
 def interval(estimate: float, draws: ArrayLike, level: float = 0.95) -> Interval:
     """The percentile interval of bootstrap draws, leaving out those that are undefined."""
-    if not 0 < level < 1:
-        raise UserError(f"level must lie between 0 and 1, such as 0.95, not {level}.")
+    check_share("level", level, 0.95)
     values = np.asarray(draws, dtype=float)
     values = values[~np.isnan(values)]
     if not values.size:

@@ -181,11 +181,9 @@ class Study:
 
         def ask(requests: Sequence[Sequence[Request]]) -> list[list[Reply]]:
             nonlocal backend
-            flat = [request for each in requests for request in each]
-            generates = any(isinstance(request, Generate) for request in flat)
+            generates = any(isinstance(request, Generate) for each in requests for request in each)
             backend = models.backend(str(stage.model), precision, generates)
-            replies = iter(calls.ask(backend, flat, self.max_calls))
-            grouped = [[next(replies) for _ in each] for each in requests]
+            grouped = calls.ask_each(backend, requests, self.max_calls)
             for name, each in zip(examples["dataset"], grouped, strict=True):
                 costs.extend({"dataset": name, **calls.cost(reply)} for reply in each)
             return grouped

@@ -37,8 +37,7 @@ class Verifier:
     def __post_init__(self) -> None:
         if self.model == "large":
             raise UserError("The large verifier is a record and cannot be asked: name a model.")
-        if self.scale not in ("", "ordinal", "continuous"):
-            raise UserError(f'scale must be "ordinal" or "continuous", not {self.scale!r}.')
+        evidence.check_scale(self.scale or "ordinal")
 
     @property
     def writes_json(self) -> bool:
@@ -117,8 +116,7 @@ def _ask(
 ) -> list[tuple[Sequence[Request], list[Reply]]]:
     asked = list(map(verifier.requests(labels), pairs["target"], pairs["text"]))
     backend = models.backend(verifier.model, generates=verifier.writes_json)
-    replies = iter(calls.ask(backend, [r for each in asked for r in each], verifier.max_calls))
-    return [(requests, [next(replies) for _ in requests]) for requests in asked]
+    return list(zip(asked, calls.ask_each(backend, asked, verifier.max_calls), strict=True))
 
 
 def _read(requests: Sequence[Request], replies: list[Reply]) -> list[float]:
@@ -127,7 +125,7 @@ def _read(requests: Sequence[Request], replies: list[Reply]) -> list[float]:
         raise ValueError(failures[0])
     if isinstance(requests[0], Generate):
         return list(ratings.parse(replies[0]["texts"][0], requests[0]).values())
-    return [reply["logprobs"][0] - reply["logprobs"][1] for reply in replies]
+    return list(map(calls.logodds, replies))
 
 
 def _centres(logodds: Floats, labels: LabelSet, model: str) -> tuple[Floats, tuple[str, ...]]:

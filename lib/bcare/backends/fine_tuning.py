@@ -5,7 +5,7 @@ import functools
 from collections import ChainMap
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -19,12 +19,23 @@ from bcare.backends.checkpoints import Checkpoint
 from bcare.errors import UserError
 from bcare.scores import Floats
 
-if TYPE_CHECKING:
-    from bcare.corrector import Training
-
 MAX_TOKENS = 128
 _BATCH = 32
 _HEAD = "head.safetensors"
+
+
+class Schedule(Protocol):
+    """What training needs to be told, as `corrector.Training` tells it."""
+
+    @property
+    def epochs(self) -> int: ...
+    @property
+    def batch(self) -> int: ...
+    @property
+    def learning_rate(self) -> float: ...
+    @property
+    def seed(self) -> int: ...
+    def steps(self, examples: int) -> int: ...
 
 
 class _Given(nn.Module):
@@ -154,7 +165,7 @@ class Classifier:
     def _logits(self, inputs: Sequence[torch.Tensor]) -> torch.Tensor:
         return self.head(_forward(self.top, inputs)[:, 0])[:, 0]
 
-    def fit(self, texts: Sequence[str], errors: Sequence[bool], how: "Training") -> None:
+    def fit(self, texts: Sequence[str], errors: Sequence[bool], how: Schedule) -> None:
         """AdamW, with a rate that rises for a tenth of the steps and then falls to zero."""
         inputs, targets = self.base.inputs(texts, self.frozen), torch.tensor(errors).float()
         # The head starts at the error rate, so that what is not learnt is still calibrated.

@@ -206,7 +206,7 @@ def self_reports(model: str, seed: int = 0) -> Stage:
 
 def first_option(reply: Reply) -> float:
     """The probability of the first of two options."""
-    return float(expit(reply["logprobs"][0] - reply["logprobs"][1]))
+    return float(expit(calls.logodds(reply)))
 
 
 def forecasts(model: str) -> Stage:

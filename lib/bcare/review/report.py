@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bcare import audit, estimates
-from bcare.errors import UserError
+from bcare.errors import UserError, check_share
 from bcare.estimates import Flags, Sample
 from bcare.review import wording
 from bcare.review.wording import Bound, Progress
@@ -152,7 +152,7 @@ def make(
 
 
 def _check(rows: pd.DataFrame, by: Sequence[str], level: float, method: str) -> None:
-    audit.check_share("level", level, 0.95)
+    check_share("level", level, 0.95)
     if method not in METHODS:
         raise UserError(f'method must be "exact" or "ppi", not {method!r}.')
     for name in [*_COLUMNS, *by]:
@@ -203,7 +203,7 @@ def _bound(
     sample: Sample, wrong: Flags, priority: pd.Series, level: float, wanted: float | None
 ) -> Bound | None:
     if wanted is not None:
-        audit.check_share("bound", wanted, 0.05)
+        check_share("bound", wanted, 0.05)
     if not (rows := int(sample.below.sum())):
         return None
     below = estimates.totals(sample, wrong, sample.below.astype(np.intp), 1 - level).iloc[1]

@@ -11,7 +11,7 @@ import pandas as pd
 from filelock import FileLock
 
 from bcare import paths, tables
-from bcare.errors import UserError
+from bcare.errors import UserError, too_new
 from bcare.labels import LabelSet
 from bcare.review import design, log, sheets
 from bcare.review.outcome import DESIGN
@@ -48,7 +48,7 @@ def manifest(folder: Path) -> Manifest:
     except (ValueError, KeyError, TypeError):
         raise damaged from None
     if is_newer:
-        raise UserError(f"{folder} was written by a newer bcare: upgrade bcare.")
+        raise too_new(folder)
     if not {*_DEFINING, "meanings", "codes", "files"} <= set(found):
         raise damaged
     return found

@@ -1,0 +1,52 @@
+"""The library's imports against the layers in docs/architecture.md."""
+
+import ast
+import graphlib
+import re
+
+from bcare import paths
+
+PACKAGE = paths.HOME / "lib" / "bcare"
+FILES = {
+    path.relative_to(PACKAGE).with_suffix("").as_posix().removesuffix("/__init__"): path
+    for path in PACKAGE.rglob("*.py")
+    if path.parent != PACKAGE or not path.stem.startswith("__")
+}
+ROWS = re.findall(
+    r"^\| (?:Surfaces|Inputs|Statistics|Shared)[^|]*\|([^|]*)",
+    (paths.HOME / "docs" / "architecture.md").read_text(encoding="utf-8"),
+    re.MULTILINE,
+)
+DEPTH = {name: depth for depth, row in enumerate(ROWS) for name in re.findall(r"`(.+?)/?`", row)}
+
+
+def depth(module):
+    return DEPTH[module if module in DEPTH else module.partition("/")[0]]
+
+
+def imported(module):
+    """The modules that one imports, also inside functions and for type checking."""
+    found = set()
+    for node in ast.walk(ast.parse(FILES[module].read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            found |= {each.name for each in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            home = node.module.removeprefix("bcare").strip(".").replace(".", "/")
+            inside = [f"{home}/{each.name}".lstrip("/") for each in node.names]
+            is_ours = node.module.startswith("bcare")
+            found |= {x if x in FILES else home for x in inside} if is_ours else {node.module}
+    return found
+
+
+def test_imports_point_down_and_form_no_cycle():
+    graph = {module: imported(module) & FILES.keys() for module in FILES}
+    assert DEPTH.keys() <= FILES.keys()
+    assert [(a, b) for a in graph for b in graph[a] if depth(b) < depth(a)] == []
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(FILES)
+
+
+def test_statistics_use_neither_torch_nor_files():
+    statistics = [module for module in FILES if depth(module) == depth("metrics")]
+    assert len(statistics) > 10
+    for module in statistics:
+        assert not imported(module) & {"torch", "transformers", "pathlib", "os", "paths"}, module
