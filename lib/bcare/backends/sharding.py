@@ -89,14 +89,20 @@ class Sharded:
         return f"{join()} processes, the first on {self.model.hardware}"
 
     def answer(self, requests: Sequence[Request]) -> Iterator[dict[int, Reply]]:
-        """Replies in rounds. Like requests are dealt out in turn, so the shares take as long."""
+        """Replies in rounds. Like texts are dealt out in turn, so the shares take as long."""
         from torch import distributed
 
         prompts, processes = [request.prompt for request in requests], join()
-        order = sorted(range(len(prompts)), key=lambda i: (prompts[i].before, len(prompts[i].text)))
+        keys = [(each.before, len(each.text), each.text) for each in prompts]
+        order = sorted(range(len(keys)), key=keys.__getitem__)
+        # All the requests about one text go to one process, which may then read it only once.
+        owner = {key: turn % processes for turn, key in enumerate(sorted(set(keys)))}
         for start in range(0, len(order), ROUND * processes):
             dealt = order[start : start + ROUND * processes]
-            shares = [{i: requests[i] for i in dealt[rank::processes]} for rank in range(processes)]
+            shares = [
+                {i: requests[i] for i in dealt if owner[keys[i]] == rank}
+                for rank in range(processes)
+            ]
             results: list[Any] = [None] * processes
             # Workers in the middle of a round would not hear a dismissal, so a crash sends none.
             atexit.unregister(_dismiss)
