@@ -81,3 +81,31 @@ def test_claims_are_split_and_an_unknown_stage_is_listed(tmp_path, monkeypatch):
     budget = next(line for line in written["parameters"].splitlines() if "`budget`" in line)
     assert "04_ranking_errors.ipynb)," in budget
     assert "12_verifier_strength.ipynb)†" in budget
+
+
+def test_the_scorecard_opens_with_the_claims_sorted_by_outcome(tmp_path):
+    verdicts = {
+        "Firm": ["holds", "not applicable"],
+        "Split": ["holds", "does not hold", "inconclusive"],
+        "Open": ["inconclusive", "inconclusive"],
+        "Waiting": ["not recorded", "not applicable"],
+    }
+    claims = [
+        {
+            "statement": name,
+            "paper": "",
+            "verifier": str(i),
+            "ours": "",
+            "rows": "",
+            "verdict": each,
+        }
+        for name, found in verdicts.items()
+        for i, each in enumerate(found)
+    ]
+    cell = {"outputs": [{"metadata": {CLAIMS_KEY: claims}}]}
+    paths.replace(tmp_path / "05_x.ipynb", json.dumps({"cells": [cell]}))
+    pages.write(tmp_path, {tmp_path / "05_x.ipynb": 1.0}, {})
+    lines = (tmp_path / "standing.txt").read_text().splitlines()
+    expected = ["every verifier", "fails under another", "Inconclusive", "Not tested"]
+    for line, heading, name in zip(lines, expected, verdicts, strict=True):
+        assert heading in line and f"[{name}]" in line

@@ -129,7 +129,7 @@ def extent(study: Study) -> str:
     )
     return (
         f"**These results cover {covered:,} of the {whole:,} {study.split} examples** of {names}: "
-        f"the rows that {reason}, drawn at random and balanced over targets."
+        f"the rows that {reason}, drawn at random from each target in turn."
     )
 
 

@@ -81,11 +81,38 @@ def _scorecards(entries: list[dict[str, str]]) -> dict[str, str]:
         ours.assign(Claims="Our own, once for each verifier"),
     ]
     return {
+        "standing": _standing(bcare),
         "scorecard": _scorecard(bcare, "The paper", "Verifier: "),
         "scorecard_cue": _scorecard(cue, "The paper", ""),
         "scorecard_ours": _scorecard(ours, "What we expected", "Verifier: "),
         "verdicts": _tally(pd.concat(counted)) if entries else _NO_CLAIM,
     }
+
+
+def _standing(claims: pd.DataFrame) -> str:
+    """The claims as one list per outcome, over the verifiers under which each could be judged."""
+    if claims.empty:
+        return _NO_CLAIM
+    headings = {
+        ("holds",): "Holds under every verifier that could test it",
+        ("holds", "inconclusive"): "Holds under one verifier, inconclusive under another",
+        ("does not hold", "holds"): "Holds under one verifier, fails under another",
+        ("does not hold",): "Does not hold",
+        ("does not hold", "inconclusive"): "Fails under one verifier, inconclusive under another",
+        ("inconclusive",): "Inconclusive",
+        (): "Not tested",
+    }
+    lists: dict[str, list[str]] = {heading: [] for heading in headings.values()}
+    for (statement, chapter), judged in claims.groupby(["statement", "chapter"], sort=False):
+        outcome = tuple(sorted(set(judged["verdict"]) & set(VERDICTS[:3])))
+        lists[headings[outcome[:2]]].append(_claim_link(statement, chapter))
+    return "\n".join(
+        f"- **{heading}:** {'; '.join(links)}." for heading, links in lists.items() if links
+    )
+
+
+def _claim_link(statement: str, chapter: str) -> str:
+    return f"[{plain(statement)}](/notebooks/{chapter}.ipynb)"
 
 
 def _scorecard(claims: pd.DataFrame, expected: str, prefix: str) -> str:
@@ -94,11 +121,14 @@ def _scorecard(claims: pd.DataFrame, expected: str, prefix: str) -> str:
         return _NO_CLAIM
     rows = []
     for (statement, chapter), judged in claims.groupby(["statement", "chapter"], sort=False):
-        row = {"Claim": f"[{plain(statement)}](/notebooks/{chapter}.ipynb)"}
+        row = {"Claim": _claim_link(statement, chapter)}
         row[expected] = plain(judged["paper"].iloc[0])
         for each in judged.itertuples():
             verdict = f"[{each.verdict}]{{.verdict .{each.verdict.replace(' ', '-')}}}"
-            details = [plain(text) for text in (each.ours, each.rows) if text.strip("–- ")]
+            shown = (
+                text for text in (each.ours, each.rows) if text.strip("–- ") and text != "0 rows"
+            )
+            details = list(map(plain, shown))
             column = prefix + plain(each.verifier)
             row[column] = "<br>".join(filter(None, [row.get(column), verdict, *details]))
         rows.append(row)
