@@ -100,7 +100,7 @@ def _standing(claims: pd.DataFrame) -> str:
         ("does not hold",): "Does not hold",
         ("does not hold", "inconclusive"): "Fails under one verifier, inconclusive under another",
         ("inconclusive",): "Inconclusive",
-        (): "Not tested",
+        (): "Not tested, or not applicable",
     }
     lists: dict[str, list[str]] = {heading: [] for heading in headings.values()}
     for (statement, chapter), judged in claims.groupby(["statement", "chapter"], sort=False):
