@@ -125,10 +125,7 @@ def _scorecard(claims: pd.DataFrame, expected: str, prefix: str) -> str:
         row[expected] = plain(judged["paper"].iloc[0])
         for each in judged.itertuples():
             verdict = f"[{each.verdict}]{{.verdict .{each.verdict.replace(' ', '-')}}}"
-            shown = (
-                text for text in (each.ours, each.rows) if text.strip("–- ") and text != "0 rows"
-            )
-            details = list(map(plain, shown))
+            details = [plain(text) for text in (each.ours, each.rows) if text.strip("–- ")]
             column = prefix + plain(each.verifier)
             row[column] = "<br>".join(filter(None, [row.get(column), verdict, *details]))
         rows.append(row)
