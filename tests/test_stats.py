@@ -65,6 +65,22 @@ def test_base_models_are_resampled_jointly():
     assert two.only(models=["copy"]).by_setting("a")["n"].tolist() == [150]
 
 
+def test_frames_that_share_draws_keep_their_own_results():
+    frames = {
+        ("first", 1): setting("x", "a model", 0),
+        "shorter": setting("x", "a model", 1).head(60),
+        ("second", 2): setting("x", "a model", 2),
+    }
+    found = compare.bootstrap_each(frames, ["a", "b"], 2000)
+    assert list(found) == list(frames)
+    for key, rows in frames.items():
+        (own,) = found[key].by_setting("a").itertuples()
+        alone = compare.bootstrap(rows, ["a", "b"], 2000).mean("a")
+        assert (own.model, own.n) == ("a model", len(rows))
+        assert own.estimate == pytest.approx(roc_auc_score(rows["is_error"], rows["a"]))
+        assert (own.low, own.high) == pytest.approx((alone.low, alone.high), abs=0.01)
+
+
 def test_a_mean_is_unweighted_and_skips_undefined_settings():
     parts = [setting("x", "m", 0), setting("y", "m", 1).head(60)]
     frame = pd.concat([*parts, setting("z", "m", 2).assign(is_error=False)])

@@ -108,13 +108,9 @@ def arms(
     for frame in parts:
         for verifier, rated in frame.groupby("verifier", sort=False):
             held = [name for name in methods if name in rated and rated[name].notna().all()]
-            # Drawing resamples is slow, so families share them when they have the same examples.
-            alike = len(rated) == len(rated.drop_duplicates(KEY)) * rated["model"].nunique()
-            shared = compare.bootstrap(rated, held, resamples, seed) if alike else None
-            for family, rows in rated.groupby("family"):
-                aurocs = shared or compare.bootstrap(rows, held, resamples, seed)
-                own = aurocs.only(models=list(rows["model"].unique()))
-                found.append(Arm(str(verifier), str(family), rows, held, own))
+            families = {str(family): rows for family, rows in rated.groupby("family")}
+            for family, aurocs in compare.bootstrap_each(families, held, resamples, seed).items():
+                found.append(Arm(str(verifier), family, families[family], held, aurocs))
     return found
 
 

@@ -1,8 +1,9 @@
 """Methods compared over settings. A method is a column of risks in a frame with `is_error`."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,8 @@ from bcare.stats import Interval
 SETTING = ["dataset", "model"]
 # Two AUROCs count as equal when the whole interval of their difference is this close to zero.
 EQUAL_WITHIN = 0.01
+
+Key = TypeVar("Key", bound=Hashable)
 
 
 def measure(
@@ -100,6 +103,31 @@ def bootstrap(
         blocks.append(pd.DataFrame(np.vstack([estimates, draws]), columns=columns))
         sizes[dataset] = len(wide)
     return Aurocs(pd.concat(blocks, axis=1), sizes)
+
+
+def bootstrap_each(
+    frames: Mapping[Key, pd.DataFrame],
+    methods: Sequence[str],
+    resamples: int = 10_000,
+    seed: int = 0,
+) -> dict[Key, Aurocs]:
+    """`bootstrap` for each frame. Drawing is slow, so frames with the same examples share draws."""
+    batches: dict[frozenset[tuple[str, int]], list[Key]] = {}
+    for key, rows in frames.items():
+        examples = frozenset(zip(rows["dataset"], rows["row"], strict=True))
+        batches.setdefault(examples, []).append(key)
+    found = {}
+    for keys in batches.values():
+        # Two frames may name the same model, so each frame's models are set apart by its place.
+        apart = [
+            frames[key].assign(model=f"{i} " + frames[key]["model"]) for i, key in enumerate(keys)
+        ]
+        together = bootstrap(pd.concat(apart), methods, resamples, seed)
+        for key, rows in zip(keys, apart, strict=True):
+            own = together.only(models=list(rows["model"].unique())).values
+            own = own.rename(columns=lambda name: name.partition(" ")[2], level="model")
+            found[key] = Aurocs(own, together.sizes)
+    return {key: found[key] for key in frames}
 
 
 def verdict(difference: Interval, claim: str = "greater") -> str:

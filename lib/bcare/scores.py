@@ -22,9 +22,10 @@ def _marked(evidence: ArrayLike, predicted: ArrayLike) -> tuple[Floats, NDArray[
             f"but they have {values.shape} and {chosen.shape}."
         )
     classes = np.arange(values.shape[1])
-    if chosen.dtype.kind not in "iuf" or not np.isin(chosen, classes).all():
+    is_number = chosen.dtype.kind in "iuf"
+    if not is_number or (is_predicted := chosen[:, None] == classes).sum() < len(chosen):
         raise UserError(f"predicted must hold class indices from 0 to {classes[-1]}.")
-    return values, chosen[:, None] == classes
+    return values, is_predicted
 
 
 def support(evidence: ArrayLike, predicted: ArrayLike) -> Floats:
