@@ -222,6 +222,8 @@ def _swallowed(table: pd.DataFrame, headers: Mapping[str, str], labels: LabelSet
         return []
     texts = table[headers["text"]]
     texts = texts[texts.str.contains("\n", regex=False)]
+    if texts.empty:
+        return []
     written = "|".join(map(re.escape, {*labels.names, *table[headers["prediction"]].unique()}))
     as_cell = f"[,;|](?:{written})[,;|\n]|\n(?:{written})[,;|]"
     return [

@@ -145,13 +145,8 @@ class LocalModel:
         # A causal model's requests about one text stay together, since it reads that text once.
         causal = self.checkpoint.causal
         about = {i: each.prompt.text if causal else i for i, each in requests.items()}
-        longest: dict[object, int] = {}
-        for i, (ids, _) in encoded.items():
-            longest[about[i]] = max(len(ids), longest.get(about[i], 0))
-        queue = iter(sorted(encoded, key=lambda i: (-longest[about[i]], about[i])))
-        for first in queue:
-            size = network.batch_size(longest[about[first]] * copies)
-            batch = [first, *itertools.islice(queue, size - 1)]
+        lengths = {i: len(ids) * copies for i, (ids, _) in encoded.items()}
+        for batch in _batches(lengths, about, network.batch_size):
             contexts, start = [encoded[i][0] for i in batch], time.perf_counter()
             if isinstance(pattern, Score):
                 texts = {"texts": [about[i] for i in batch]} if causal else {}
@@ -185,6 +180,18 @@ class LocalModel:
             }
             for answers in self.network.generate(contexts, shared, how, seeds)
         ]
+
+
+def _batches(
+    lengths: dict[int, int], about: dict[int, Any], size: Callable[[int], int]
+) -> Iterator[list[int]]:
+    """Positions, longest first, `size(length)` at a time. Those `about` one thing stay together."""
+    longest: dict[Any, int] = {}
+    for i, length in lengths.items():
+        longest[about[i]] = max(length, longest.get(about[i], 0))
+    queue = iter(sorted(lengths, key=lambda i: (-longest[about[i]], about[i])))
+    for first in queue:
+        yield [first, *itertools.islice(queue, size(longest[about[first]]) - 1)]
 
 
 def _traced(answers: list[Answer], decode: Callable[[list[int]], str]) -> Reply:
