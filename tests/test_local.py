@@ -113,6 +113,15 @@ def test_samples_depend_on_their_seed_and_not_on_the_batch(model):
     assert sample([SHORT], 1) != alone
 
 
+def test_samples_that_start_alike_keep_their_own_likelihoods(model):
+    ids = plain_ids(model, prompt(SHORT))
+    how = Generate(prompt(SHORT), 3, 0.7, samples=8)
+    (drawn,) = model.network.generate([ids], [], how, [0])
+    assert len({answer[0] for answer, _ in drawn}) in range(2, 8)
+    for answer, logprob in drawn:
+        assert logprob == pytest.approx(token_by_token(model, ids, answer), abs=1e-3)
+
+
 def test_int8_ranks_like_float32_and_scores_long_options_in_full():
     rows = datasets.load("classroom").iloc[::19]
     asked = [prompts.blind_questions(r.target, r.text, ["FAVOR"])[0] for r in rows.itertuples()]

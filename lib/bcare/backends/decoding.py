@@ -166,8 +166,9 @@ class Network:
         logprobs = self._start(contexts, shared)
         live = [(j // n, j) for j in range(len(generators))]
         for position in range(how.max_tokens):
+            choose = [_chooser(each, how) for each in logprobs]
             for slot, j in live:
-                answers[j].ids.append(token := _choose(logprobs[slot], how, generators[j]))
+                answers[j].ids.append(token := choose[slot](generators[j]))
                 answers[j].logprobs.append(float(logprobs[slot, token]))
                 answers[j].state = self._states[slot] if self._states else []
             live = [
@@ -177,9 +178,12 @@ class Network:
             ]
             if not live or position + 1 == how.max_tokens:
                 break
-            parents, tokens = [slot for slot, _ in live], [answers[j].ids[-1:] for _, j in live]
+            # Samples that agree so far share one sequence.
+            steps = {j: (slot, answers[j].ids[-1]) for slot, j in live}
+            distinct = list(dict.fromkeys(steps.values()))
+            parents, tokens = [slot for slot, _ in distinct], [[token] for _, token in distinct]
             logprobs = self._extend(parents, tokens, watch=isinstance(how, Trace))
-            live = [(slot, j) for slot, (_, j) in enumerate(live)]
+            live = [(distinct.index(step), j) for j, step in steps.items()]
         return [answers[first : first + n] for first in range(0, len(answers), n)]
 
 
@@ -208,9 +212,13 @@ def _stems(
     return stems, [place for place, run in enumerate(runs) for _ in run]
 
 
-def _choose(logprobs: torch.Tensor, how: Generate, generator: torch.Generator) -> int:
+def _chooser(logprobs: torch.Tensor, how: Generate) -> Callable[[torch.Generator], int]:
+    """What draws the next token from these log-probabilities, for each sample in turn."""
     if how.temperature == 0:
-        return int(logprobs.argmax())
-    nucleus: Any = TopPLogitsWarper(how.top_p)
-    weights = nucleus(None, logprobs[None] / how.temperature)[0].softmax(-1)
-    return int(torch.multinomial(weights, 1, generator=generator))
+        return lambda generator: int(logprobs.argmax())
+    logits = logprobs[None] / how.temperature
+    if how.top_p < 1:
+        nucleus: Any = TopPLogitsWarper(how.top_p)
+        logits = nucleus(None, logits)
+    weights = logits[0].softmax(-1)
+    return lambda generator: int(torch.multinomial(weights, 1, generator=generator))

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 import transformers
 
+from bcare.backends import kernels
 from bcare.backends.checkpoints import Checkpoint
 from bcare.backends.decoding import Answer, Network
 from bcare.backends.encoding import Encoder
@@ -64,8 +65,13 @@ def _network(checkpoint: Checkpoint, precision: str, place: str) -> Any:
     options = {"dtype": getattr(torch, precision), "device_map": device_map}
     if checkpoint.classifier:
         module = load(transformers.AutoModelForSequenceClassification, checkpoint, **options)
+    else:
+        module = load(kind, checkpoint, **options)
+    if place == "cpu":
+        kernels.fit_to_processor(module, precision)
+    if checkpoint.classifier:
         return PairNetwork(module, _encoder(checkpoint).tokenizer)
-    return Network(load(kind, checkpoint, **options))
+    return Network(module)
 
 
 class LocalModel:
@@ -107,7 +113,6 @@ class LocalModel:
             return "int8"
         if device().startswith("cuda") and torch.cuda.is_bf16_supported(including_emulation=False):
             return "bfloat16"
-        # Without matrix instructions for it, bfloat16 can be a hundred times slower on a CPU.
         has_matrix_unit = torch.cpu.get_capabilities().get("amx_bf16")
         return "bfloat16" if device() == "cpu" and has_matrix_unit else "float32"
 

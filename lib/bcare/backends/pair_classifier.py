@@ -44,7 +44,7 @@ class PairNetwork:
 
     def batch_size(self, tokens: int) -> int:
         """How many pairs of this many tokens to run together."""
-        return 1 if self.module.device.type == "cpu" else max(1, BATCH_TOKENS // tokens)
+        return max(1, BATCH_TOKENS // tokens)
 
     @torch.inference_mode()
     def score(
