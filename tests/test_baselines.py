@@ -22,18 +22,20 @@ COSTLY = [method for method in baselines.METHODS if method not in baselines.FREE
 class Script:
     """Answers for any model, and notes what it is asked. It refuses prompts that hold `refused`."""
 
-    precision, hardware = "float32", "a script"
+    precision, hardware, seconds, machine = "float32", "a script", 2.0, "first"
 
     def __init__(self):
         self.asked, self.refused, self.likelihoods = [], None, True
 
     def backend(self, model, *how, **more):
-        self.name, self.identity = model, {"model": model}
+        self.name, self.identity = model, {"model": model, "machine": self.machine}
         return self
 
     def answer(self, requests):
         self.asked += [(self.name, request) for request in requests]
-        yield {i: self.reply(request) | {"seconds": 2.0} for i, request in enumerate(requests)}
+        yield {
+            i: self.reply(request) | {"seconds": self.seconds} for i, request in enumerate(requests)
+        }
 
     def reply(self, request):
         prompt = request.prompt
@@ -138,6 +140,29 @@ def test_costs_come_from_the_manifests(script):
     expected = [1, 3, 2, 1, 2, 2, 8, 8, 4, 2, 2, 2, 2, 2]
     assert costs["calls"].to_dict() == dict(zip(baselines.METHODS, expected, strict=True))
     assert list(costs["seconds"]) == [2 * calls for calls in expected]
+
+
+def test_costs_prefer_the_timed_repeat_of_a_free_method(script):
+    study = classroom()
+    baselines.load(study, [T5], VERIFIER, 0)
+    assert baselines.costs(study, [T5], VERIFIER).loc["MSP", "seconds"] == 2
+    script.seconds, script.machine = 0.5, "quicker"
+    baselines.record(study.but(refresh=False), T5)
+    assert baselines.costs(study, [T5], VERIFIER).loc["MSP"].tolist() == [1, 0.5]
+
+
+def test_samples_are_read_again_at_their_tables_precision(script, monkeypatch):
+    study, wanted = classroom(), []
+    script.precision = "bfloat16"
+    study.run(baseline_stages.samples(study, SMOL))
+
+    def backend(model, precision=None, generates=False):
+        wanted.append((model, precision))
+        return script.backend(model)
+
+    monkeypatch.setattr(models, "backend", backend)
+    study.run(baseline_stages.meanings(study, SMOL))
+    assert wanted == [(SMOL, "bfloat16"), (MODEL, None)]
 
 
 def test_the_panel_follows_the_record_and_stays_within_the_study(monkeypatch):

@@ -131,7 +131,7 @@ def meanings(study: Study, model: str, entailer: str = entailment.MODEL, seed: i
     def compute(examples: pd.DataFrame, ask: Ask) -> pd.DataFrame:
         rows = stages.arguments(examples)
         requests = [draw(*row, wording, seed) for row in rows]
-        replies = calls.ask(models.backend(model, generates=True), requests, study.max_calls)
+        replies = study.generated(samples(study, model, seed), examples, requests)
         unscored = {"failure": "the sampled answers came without their likelihoods"}
         drawn = [unscored if np.isnan(x.get("logprobs", [])).any() else x for x in replies]
         judged = ask(

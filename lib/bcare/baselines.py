@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -51,6 +52,9 @@ FREE = (
     "Evidence-Label Disagreement",
     "B-CARE",
 )
+# The free methods' calls are repeated on a few rows beside the costly ones, so that every method's
+# seconds come from one machine and precision.
+_TIMING, _TIMED_ROWS = "timing", 25
 
 
 def panel_rows(study: Study, size: int | str) -> int:
@@ -212,14 +216,19 @@ def record(study: Study, model: str) -> None:
     """Make one model's calls for the default study's panel, as verifier or as base model."""
     if model == evidence.LAPTOP:
         from_shown_verifier(study, model, settings.predictions(study, settings.BASE_MODELS))
+        free = evidence.questions(model)
     else:
         _costly(study, model, settings.predictions(study, [model]), entailment.MODEL, 0)
+        free = base.classification(study, model)
+    study.run(replace(free, name=_TIMING), study.rows().groupby("dataset").head(_TIMED_ROWS))
 
 
 def _per_row(study: Study, specs: Collection[records.Spec]) -> pd.Series:
-    """Calls and seconds per row, over all the runs in these tables' manifests."""
+    """Calls and seconds per row, from the manifests of these tables or of their timed repeats."""
     found = [
-        records.find(folder, spec) for spec in specs for folder in {records.SHIPPED, study.folder}
+        records.find(folder, spec | {"stage": _TIMING}) or records.find(folder, spec)
+        for spec in specs
+        for folder in {records.SHIPPED, study.folder}
     ]
     runs = [run["cost"] for record in found if record for run in record.runs]
     total = pd.DataFrame(runs, columns=["rows", "calls", "seconds"], dtype=float).sum()

@@ -125,19 +125,17 @@ class Study:
         """A stage's table for the study's rows, or the given ones. Computes what is missing."""
         rows = (self.rows() if rows is None else rows)[KEY]
         specs = {name: self.spec(stage, name) for name in rows["dataset"].unique()}
-        origins, precisions = [], {}
+        origins = []
         for name, spec in specs.items():
             for origin, record in self._stored(spec).items():
-                precisions[name] = record.precision
                 table = record.table
                 # A row that failed is tried again.
                 table = table[table["failure"] == ""] if "failure" in table else table
                 origins += [] if self.refresh else [table.assign(dataset=name, origin=origin)]
-        if self.refresh and os.environ.get("BCARE_PRECISION"):
-            precisions = {}
         have = pd.concat(origins).drop_duplicates(KEY) if origins else rows.head(0)
         missing = rows[~pd.MultiIndex.from_frame(rows).isin(pd.MultiIndex.from_frame(have[KEY]))]
-        wanted = missing["dataset"].map(lambda name: precisions.get(name) or "")
+        precisions = {name: self.precision(stage, name) or "" for name in set(missing["dataset"])}
+        wanted = missing["dataset"].map(precisions)
         fresh = [
             self._compute(stage, specs, part, str(precision) or None).assign(origin="computed")
             for precision, part in missing.groupby(wanted.to_numpy())
@@ -154,6 +152,28 @@ class Study:
             }
             self._note(Use(specs[name], **counts))
         return result.drop(columns="origin")
+
+    def precision(self, stage: Stage, dataset: str) -> str | None:
+        """The precision at which this stage's table for a dataset goes on, if one is stored."""
+        if self.refresh and os.environ.get("BCARE_PRECISION"):
+            return None
+        stored = self._stored(self.spec(stage, dataset))
+        return next((record.precision for record in stored.values()), None)
+
+    def generated(
+        self, stage: Stage, examples: pd.DataFrame, requests: Sequence[Request]
+    ) -> list[Reply]:
+        """The replies behind a stage's table, one per example, for another model's stage to read.
+
+        They come from the call cache, or are asked for again at that table's precision.
+        """
+        found: dict[int, Reply] = {}
+        wanted = {name: self.precision(stage, name) or "" for name in set(examples["dataset"])}
+        for precision, at in examples.groupby(examples["dataset"].map(wanted)).indices.items():
+            backend = models.backend(str(stage.model), str(precision) or None, generates=True)
+            replies = calls.ask(backend, [requests[i] for i in at], self.max_calls)
+            found.update(zip(at, replies, strict=True))
+        return [found[i] for i in range(len(requests))]
 
     def _note(self, use: Use) -> None:
         if not calls.in_dry_run():

@@ -60,7 +60,7 @@ def table(
 
 
 def earlier(study: Study, model: str, requests: Sequence[Request]) -> list[Reply]:
-    """The answering model's replies, for a stage that belongs to another model."""
+    """A model's replies at the default precision. `Study.generated` keeps to a table's."""
     return calls.ask(models.backend(model, generates=True), requests, study.max_calls)
 
 
@@ -145,7 +145,8 @@ def meanings(study: Study, model: str, entailer: str, seed: int = 0) -> Stage:
 
     def compute(questions: pd.DataFrame, ask: Ask) -> pd.DataFrame:
         texts = list(questions["text"])
-        sampled = earlier(study, model, [prompts.samples(text, seed) for text in texts])
+        requests = [prompts.samples(text, seed) for text in texts]
+        sampled = study.generated(samples(model, seed), questions, requests)
         drawn = [[] if "failure" in reply else read(reply) for reply in sampled]
         pairs = [list(itertools.combinations(sorted({x.text for x in each}), 2)) for each in drawn]
         replies = [[reply] for reply in sampled]

@@ -29,7 +29,8 @@ def verdicts(study: Study, model: str, judge: str = JUDGE) -> Stage:
     """
 
     def compute(questions: pd.DataFrame, ask: Ask) -> pd.DataFrame:
-        replies = answering.earlier(study, model, list(map(prompts.answer, questions["text"])))
+        requests = list(map(prompts.answer, questions["text"]))
+        replies = study.generated(answering.answers(model), questions, requests)
         said = ["" if "failure" in reply else answering.read(reply)[0].text for reply in replies]
         rows = list(zip(questions["text"], questions["references"], said, strict=True))
         close = [scores.rouge_l(answer, references) > ROUGE_ABOVE for _, references, answer in rows]
