@@ -1,4 +1,4 @@
-"""The requests and stages behind the costly baselines. None of this wording was chosen on dev.
+"""The requests and stages behind the costly baselines. The wording is frozen: tables match on it.
 
 A sample can echo its text, so the tables hold counts and scores and never a generated answer.
 """

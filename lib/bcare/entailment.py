@@ -9,7 +9,7 @@ from bcare.prompts import clean
 from bcare.study import Stage
 
 MODEL = "facebook/bart-large-mnli"
-# One hypothesis per class. Unlike the verifier's questions, they were not chosen on dev.
+# One hypothesis per class. `benchmarks/choose_baseline_prompts.py` compares them on dev.
 HYPOTHESES = {
     "FAVOR": "The author is in favor of {target}.",
     "AGAINST": "The author is against {target}.",
