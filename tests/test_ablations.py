@@ -56,7 +56,7 @@ def test_a_bad_panel_size_is_named(size):
 
 
 @pytest.mark.parametrize(("limit", "rows"), [("recorded", 800), (20, 20)])
-def test_the_free_arm_has_every_row_unless_a_limit_is_given(limit, rows):
+def test_load_gives_every_row_unless_a_limit_is_given(limit, rows):
     assert len(ablations.load(Study(["covid19"], limit), ["tfidf"], "large")) == rows
 
 

@@ -13,12 +13,10 @@ import numpy as np
 import pandas as pd
 
 from bcare import (
-    base,
     baselines,
     compare,
     datasets,
     frames,
-    large_verifier,
     scores,
     settings,
     stats,
@@ -28,6 +26,8 @@ from bcare.study import KEY, Study
 
 # Recorded tables hold the answers to these very labels, so this is not a chapter's `seed`.
 RANDOM_LABEL_SEED = 0
+# Programs may call it by this name too.
+load = settings.load
 
 
 def random_labels(rows: pd.DataFrame) -> pd.DataFrame:
@@ -48,17 +48,6 @@ def panel(study: Study, size: int | str) -> Study | None:
     """The study cut down to the costly baselines' panel, or None if that has no rows."""
     rows = baselines.panel_rows(study, size)
     return study.but(limit=rows) if rows else None
-
-
-def load(study: Study, base_models: Sequence[str], verifier: str) -> pd.DataFrame:
-    """`settings.load`, but "recorded" gives TF-IDF under the large verifier every row."""
-    frame = settings.load(study, base_models, verifier)
-    is_large = frame["verifier"] == short_name(large_verifier.NAME)
-    free = is_large & (frame["family"] == "supervised")
-    if study.limit != "recorded" or not free.any():
-        return frame
-    whole = settings.load(study.but(limit="all"), [base.TFIDF], large_verifier.NAME)
-    return pd.concat([frame[~free], whole], ignore_index=True)
 
 
 def under(rows: pd.DataFrame, profiles: pd.DataFrame) -> pd.DataFrame:
