@@ -80,7 +80,7 @@ def aurocs(model: str, asking: Asking, name: str, margin: bool) -> list[float]:
 
 
 def main() -> None:
-    tried = {
+    tried: dict[tuple[str, str], Asking] = {
         (entailment.MODEL, "the author is in favor"): stance_hypothesis,
         (entailment.MODEL, "this text is positive"): opinion_hypothesis,
         (evidence.LAPTOP, "a classifier says"): classifier_says,

@@ -43,10 +43,14 @@ def test_random_labels_are_even_over_the_datasets_own_classes(dataset, classes):
     ],
 )
 def test_the_panel_is_the_start_of_the_study(monkeypatch, recorded, limit, size, rows):
-    monkeypatch.setattr(coverage, "rows", {"main": 30, "baselines": recorded}.get)
+    monkeypatch.setattr(coverage, "rows", {"main": 30, "ablations": recorded}.get)
     study = Study(["covid19"], limit)
     panel = ablations.panel(study, size)
     assert panel.rows().equals(study.rows().head(rows)) if rows else panel is None
+
+
+def test_a_dataset_outside_the_benchmarks_has_no_recorded_panel():
+    assert ablations.panel(Study(["classroom"]), "recorded") is None
 
 
 @pytest.mark.parametrize("size", [-1, 2.5, "some", True])

@@ -168,7 +168,8 @@ def test_samples_are_read_again_at_their_tables_precision(script, monkeypatch):
 def test_the_panel_follows_the_record_and_stays_within_the_study(monkeypatch):
     monkeypatch.setattr(coverage, "rows", {"baselines": 3}.get)
     sizes = [baselines.panel_rows(classroom(), size) for size in ("recorded", "all", 0, 2, 400)]
-    assert sizes == [3, 4, 0, 2, 4]
+    assert sizes == [0, 4, 0, 2, 4]
+    assert baselines.panel_rows(Study(["covid19"], 4), "recorded") == 3
     for size in (-1, 2.5, "many", True, [1]):
         with pytest.raises(UserError, match="panel_size"):
             baselines.panel_rows(classroom(), size)

@@ -112,6 +112,11 @@ def test_int8_rows_recompute_within_0_3_on_average():
     assert differences(Study(limit=2), evidence.questions(evidence.LAPTOP)).mean() < 0.3
 
 
+def test_bfloat16_rows_recompute_within_0_1_on_average():
+    """bfloat16 keeps about three digits of each logit, and batches change the rounding."""
+    assert differences(Study(limit=2), evidence.questions(settings.LLMS[0])).mean() < 0.1
+
+
 def test_tfidf_recomputes_within_0_01():
     study = Study(["semeval", "vaccines"], 20)
     assert differences(study, base.prediction(study, "tfidf")).max() < 0.01

@@ -16,6 +16,7 @@ from bcare import (
     baselines,
     compare,
     datasets,
+    evidence,
     frames,
     scores,
     settings,
@@ -24,6 +25,7 @@ from bcare import (
 from bcare.models import short_name
 from bcare.study import KEY, Study
 
+PART = "ablations"
 # Recorded tables hold the answers to these very labels, so this is not a chapter's `seed`.
 RANDOM_LABEL_SEED = 0
 # Programs may call it by this name too.
@@ -45,9 +47,22 @@ def random_labels(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def panel(study: Study, size: int | str) -> Study | None:
-    """The study cut down to the costly baselines' panel, or None if that has no rows."""
-    rows = baselines.panel_rows(study, size)
-    return study.but(limit=rows) if rows else None
+    """The study cut down to the panel, or None if that has no rows."""
+    if size != "recorded":
+        rows = baselines.panel_rows(study, size)
+        return study.but(limit=rows) if rows else None
+    if not baselines.recorded_rows(study, PART):
+        return None
+    return min(study, study.but(limit="recorded", part=PART), key=lambda each: len(each.rows()))
+
+
+def record(study: Study, model: str) -> None:
+    """Make one model's calls for the panel: with labels shown, or on its own predictions."""
+    if model == evidence.LAPTOP:
+        evidence.aware(study, model, settings.predictions(study, settings.BASE_MODELS))
+        evidence.aware(study, model, random_labels(study.rows()))
+    else:
+        evidence.profiles(study, model)
 
 
 def under(rows: pd.DataFrame, profiles: pd.DataFrame) -> pd.DataFrame:
@@ -56,11 +71,11 @@ def under(rows: pd.DataFrame, profiles: pd.DataFrame) -> pd.DataFrame:
     The index is kept. A profile with a `prediction` serves only rows that predict the same.
     """
     on = [*KEY, *profiles.filter(items=["prediction"])]
-    evidence = profiles.drop_duplicates(on).set_index(on).filter(like="evidence_")
+    rated = profiles.drop_duplicates(on).set_index(on).filter(like="evidence_")
     keys = pd.MultiIndex.from_frame(rows[on])
     joined = rows.drop(columns=rows.filter(like="evidence_").columns)
-    joined[evidence.columns] = evidence.reindex(keys).to_numpy(dtype=float)
-    joined = joined[keys.isin(evidence.index)]
+    joined[rated.columns] = rated.reindex(keys).to_numpy(dtype=float)
+    joined = joined[keys.isin(rated.index)]
     return joined.assign(**{"B-CARE": frames.score(scores.risk, joined)})
 
 

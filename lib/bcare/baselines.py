@@ -14,6 +14,7 @@ from bcare import (
     baseline_stages,
     compare,
     coverage,
+    datasets,
     entailment,
     evidence,
     frames,
@@ -28,6 +29,8 @@ from bcare.errors import UserError
 from bcare.study import KEY, Study
 
 PART = "baselines"
+# Rows per dataset in the full study's panel.
+PANEL_SIZE = 400
 METHODS = (
     "MSP",
     "p(True)",
@@ -57,10 +60,15 @@ FREE = (
 _TIMING, _TIMED_ROWS = "timing", 25
 
 
+def recorded_rows(study: Study, part: str = PART) -> int:
+    """The panel rows per dataset that a part has recorded. Only the benchmarks have any."""
+    return coverage.rows(part) if set(study.datasets) <= set(datasets.BENCHMARKS) else 0
+
+
 def panel_rows(study: Study, size: int | str) -> int:
     """Rows per dataset for the costly methods: a number, "all" or "recorded", within the study."""
     available = int(study.rows().groupby("dataset").size().max())
-    wanted = {"all": available, "recorded": coverage.rows(PART)}.get(str(size), size)
+    wanted = {"all": available, "recorded": recorded_rows(study)}.get(str(size), size)
     if type(wanted) is not int or wanted < 0:
         raise UserError(f'panel_size must be a whole number, "all" or "recorded", not {size!r}.')
     return min(wanted, available)
@@ -198,17 +206,18 @@ def status(study: Study, panel_size: int | str) -> str:
     """A paragraph on which rows the costly methods cover, and how to cover more."""
     if size := panel_rows(study, panel_size):
         rows = len(study.but(limit=size).rows())
+        is_partial = panel_size == "recorded" and size == recorded_rows(study) < PANEL_SIZE
+        planned = f"; **the rest of the {PANEL_SIZE} planned is not recorded yet**" * is_partial
         return (
             f"The costly methods run on a **panel** of {rows:,} examples, the first {size:,} of "
-            "each dataset. Raising `panel_size` adds only the calls that are missing."
+            f"each dataset{planned}. Raising `panel_size` adds only the calls that are missing."
         )
     costly = [method for method in METHODS if method not in FREE]
-    why = "are not recorded yet" if panel_size == "recorded" else "were not asked for"
+    why = "are not recorded for these rows" if panel_size == "recorded" else "were not asked for"
     return (
         f"**{len(costly)} of the {len(METHODS)} methods {why}**: {', '.join(costly)}. They need "
         "hours of further model calls, and no result is claimed for them here. To run them, set "
-        "`panel_size` to a number of rows per dataset and raise `max_calls`, or record their panel "
-        f"with `bcare record --part {PART}`."
+        "`panel_size` to a number of rows per dataset and raise `max_calls`."
     )
 
 

@@ -24,7 +24,7 @@ from bcare.errors import UserError
 from bcare.qa import correctness, generated, published, questions
 from bcare.study import Study
 
-PANEL_SIZE = 400
+PANEL_SIZE = baselines.PANEL_SIZE
 # The largest test split, P-Stance's.
 ALL_ROWS = 2157
 
@@ -62,12 +62,6 @@ def _main(study: Study, model: str) -> None:
 
 def _greedy(study: Study, model: str) -> None:
     study.run(base.greedy(study, model))
-
-
-def _baselines(study: Study, model: str) -> None:
-    baselines.record(study, model)
-    if model == evidence.LAPTOP:
-        evidence.aware(study, model, ablations.random_labels(study.rows()))
 
 
 def _cue_rule(study: Study, judge: str) -> None:
@@ -122,7 +116,8 @@ PLAN = (
     Part("main", [base.TFIDF], _main, ALL_ROWS),
     Part("main", _MODELS, _main, PANEL_SIZE),
     Part("main", _MODELS, _main, ALL_ROWS),
-    Part("baselines", (*settings.LLMS, evidence.LAPTOP), _baselines, PANEL_SIZE),
+    Part(ablations.PART, (*settings.LLMS, evidence.LAPTOP), ablations.record, PANEL_SIZE),
+    Part(baselines.PART, (*settings.LLMS, evidence.LAPTOP), baselines.record, PANEL_SIZE),
     Part("verifiers", _OTHER_VERIFIERS, evidence.profiles, PANEL_SIZE),
     Part("trump", [evidence.LAPTOP], evidence.profiles, trump.ROWS, [trump.DATASET]),
     *_CUE,

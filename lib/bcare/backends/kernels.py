@@ -54,4 +54,4 @@ def fit_to_processor(module: Any, precision: str) -> None:
         return
     for layer in module.modules():
         if type(layer) is nn.Linear:
-            layer.forward = route(layer)  # type: ignore[method-assign,assignment]
+            layer.forward = route(layer)
