@@ -124,9 +124,7 @@ def extent(study: Study) -> str:
     names = listed(map(datasets.title, study.datasets))
     if covered == whole:
         return f"These results cover all {whole:,} {study.split} examples of {names}."
-    reason = (
-        "the recorded study has reached so far" if study.limit == "recorded" else "were asked for"
-    )
+    reason = "are recorded" if study.limit == "recorded" else "were asked for"
     return (
         f"**These results cover {covered:,} of the {whole:,} {study.split} examples** of {names}: "
         f"the rows that {reason}, drawn at random from each target in turn."
