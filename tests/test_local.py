@@ -1,5 +1,6 @@
 """The local back end against plain, one-at-a-time transformers code."""
 
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 import transformers
 
 from bcare import UserError, datasets, evidence, prompts
-from bcare.backends import checkpoints
+from bcare.backends import checkpoints, local
 from bcare.backends.encoding import Encoder
 from bcare.backends.local import LocalModel, device
 from bcare.calls import Generate, Prompt, Score, ask
@@ -203,3 +204,19 @@ def test_other_architectures_load_from_a_folder(config, tokenizer, tmp_path):
 def test_a_folder_with_no_model_is_named(tmp_path):
     with pytest.raises(UserError, match="neither a model folder"):
         checkpoints.resolve(str(tmp_path))
+
+
+def test_a_model_leaves_memory_before_the_next_one_loads(monkeypatch):
+    first = LocalModel(checkpoints.resolve(SMOL), "bfloat16")
+    ask(first, [Score(prompt(SHORT), OPTIONS)])
+    old, was_held, load = weakref.ref(first.network.module), [], local.load
+
+    def watched(*arguments, **options):
+        was_held.append(old() is not None)
+        return load(*arguments, **options)
+
+    monkeypatch.setattr(local, "load", watched)
+    second = LocalModel(checkpoints.resolve(T5), "bfloat16")
+    assert second.network is second.network
+    assert was_held
+    assert not any(was_held)

@@ -1,6 +1,7 @@
 """The local back end: a causal, sequence-to-sequence or entailment model, on CPU, CUDA or MPS."""
 
 import functools
+import gc
 import itertools
 import os
 import time
@@ -54,6 +55,9 @@ def _encoder(checkpoint: Checkpoint) -> Encoder:
 # Keeps the last model's weights in memory between stages, and no others.
 @functools.lru_cache(maxsize=1)
 def _network(checkpoint: Checkpoint, precision: str, place: str) -> Any:
+    # The last model goes before this one loads. It has reference cycles, so it must be collected.
+    _network.cache_clear()
+    gc.collect()
     if precision == "int8":
         from bcare.backends.int8 import Int8Network
 
