@@ -206,11 +206,9 @@ def status(study: Study, panel_size: int | str) -> str:
     """A paragraph on which rows the costly methods cover, and how to cover more."""
     if size := panel_rows(study, panel_size):
         rows = len(study.but(limit=size).rows())
-        is_partial = panel_size == "recorded" and size == recorded_rows(study) < PANEL_SIZE
-        planned = f"; **the rest of the {PANEL_SIZE} planned is not recorded yet**" * is_partial
         return (
             f"The costly methods run on a **panel** of {rows:,} examples, the first {size:,} of "
-            f"each dataset{planned}. Raising `panel_size` adds only the calls that are missing."
+            "each dataset. Raising `panel_size` adds only the calls that are missing."
         )
     costly = [method for method in METHODS if method not in FREE]
     why = "are not recorded for these rows" if panel_size == "recorded" else "were not asked for"
