@@ -150,9 +150,9 @@ def provenance(study: Study, large: bool = False) -> None:
         lines += [f"{opening}: {'; '.join(named)}."] if named else []
     latest = {str(use.spec): use for use in study.uses}.values()
     if failed := sum(use.failed for use in latest if use.spec["stage"] != "predictions"):
-        lines.append(f"**{failed:,} rows failed.** They are kept, and ranked as riskiest.")
+        lines.append(f"**{failed:,} row(s) failed.** Such a row is kept, and ranked as riskiest.")
     if truncated := sum(use.truncated for use in latest if use.spec["stage"] != "predictions"):
-        lines.append(f"{truncated:,} texts were cut to fit a model's context.")
+        lines.append(f"{truncated:,} text(s) had to be cut to fit a model's context.")
     lines += [large_verifier.PROVENANCE] if large else []
     body = "\n\n".join(lines or ["No stored table was needed."])
     say(f":::{{admonition}} Where these numbers come from\n:class: note\n\n{body}\n:::")
