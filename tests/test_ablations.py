@@ -40,6 +40,8 @@ def test_random_labels_are_even_over_the_datasets_own_classes(dataset, classes):
         (7, 5, "recorded", 5),
         (0, "recorded", 4, 4),
         (0, 12, "all", 12),
+        (0, 12, None, 12),
+        (7, "recorded", 0, 0),
     ],
 )
 def test_the_panel_is_the_start_of_the_study(monkeypatch, recorded, limit, size, rows):
@@ -47,6 +49,11 @@ def test_the_panel_is_the_start_of_the_study(monkeypatch, recorded, limit, size,
     study = Study(["covid19"], limit)
     panel = ablations.panel(study, size)
     assert panel.rows().equals(study.rows().head(rows)) if rows else panel is None
+
+
+def test_each_part_has_its_own_recorded_panel(monkeypatch):
+    monkeypatch.setattr(coverage, "rows", {"main": 30, "ablations": 7, "verifiers": 9}.get)
+    assert len(ablations.panel(Study(["covid19"]), "recorded", "verifiers").rows()) == 9
 
 
 def test_a_dataset_outside_the_benchmarks_has_no_recorded_panel():

@@ -46,14 +46,17 @@ def random_labels(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[KEY].assign(prediction=list(map(draw, rows["dataset"], rows["row"])))
 
 
-def panel(study: Study, size: int | str) -> Study | None:
-    """The study cut down to the panel, or None if that has no rows."""
+def panel(study: Study, size: int | str | None, part: str = PART) -> Study | None:
+    """The study cut down to the panel, or None if that has no rows.
+
+    A "recorded" panel has the rows of this `part` of the shipped study.
+    """
     if size != "recorded":
-        rows = baselines.panel_rows(study, size)
+        rows = baselines.panel_rows(study, "all" if size is None else size)
         return study.but(limit=rows) if rows else None
-    if not baselines.recorded_rows(study, PART):
+    if not baselines.recorded_rows(study, part):
         return None
-    return min(study, study.but(limit="recorded", part=PART), key=lambda each: len(each.rows()))
+    return min(study, study.but(limit="recorded", part=part), key=lambda each: len(each.rows()))
 
 
 def record(study: Study, model: str) -> None:
