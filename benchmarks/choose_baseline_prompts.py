@@ -6,21 +6,12 @@ import numpy as np
 from choose_prompts import dev_rows
 from scipy.special import expit
 
-from bcare import (
-    base,
-    baseline_stages,
-    calls,
-    datasets,
-    entailment,
-    evidence,
-    metrics,
-    models,
-    prompts,
-    scores,
-    settings,
-)
-from bcare.calls import Prompt, Score
-from bcare.study import Study
+from bcare import metrics, scores
+from bcare.experiment import datasets
+from bcare.experiment.study import Study
+from bcare.inference import calls, models, prompts
+from bcare.inference.calls import Prompt, Score
+from bcare.stance import baseline_stages, classifiers, entailment, evidence, risk_frames
 
 # From a target, a text, the label set and one label, to a request about that label.
 Asking = Callable[[str, str, tuple[str, ...], str], Score]
@@ -51,7 +42,7 @@ def is_correct(target: str, text: str, labels: tuple[str, ...], label: str) -> S
 
 
 def true_or_false(model: str) -> Asking:
-    wording = base.wording(Study(), model)
+    wording = classifiers.wording(Study(), model)
     return lambda target, text, labels, label: baseline_stages.true_or_false(
         target, text, labels, wording, label
     )
@@ -86,7 +77,7 @@ def main() -> None:
         (evidence.LAPTOP, "a classifier says"): classifier_says,
         (evidence.LAPTOP, "is the correct label"): is_correct,
     }
-    for model in settings.LLMS[:2]:
+    for model in risk_frames.LLMS[:2]:
         tried[model, "true or false"] = true_or_false(model)
         tried[model, "is the correct label"] = is_correct
     print("Mean AUROC, without and with centring")

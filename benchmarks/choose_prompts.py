@@ -1,4 +1,4 @@
-"""The comparison on dev rows by which the prompts in `bcare.prompts` were chosen."""
+"""The comparison on dev rows by which the prompts in `bcare.inference.prompts` were chosen."""
 
 import itertools
 
@@ -6,8 +6,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from bcare import calls, datasets, evidence, metrics, models, prompts, scores, settings
-from bcare.prompts import SENTIMENT_WORDS, STANCE_WORDS, Wording
+from bcare import metrics, scores
+from bcare.experiment import datasets
+from bcare.inference import calls, models, prompts
+from bcare.inference.prompts import SENTIMENT_WORDS, STANCE_WORDS, Wording
+from bcare.stance import evidence, risk_frames
 
 ZERO_SHOT = {
     "opinion": prompts.ZERO_SHOT,
@@ -76,7 +79,11 @@ def question_aurocs(questions: tuple[tuple[str, str], ...], name: str) -> list[f
 
 def main() -> None:
     print("Mean error rate, without and with prior correction")
-    tried = {settings.LLMS[0]: ZERO_SHOT, evidence.LAPTOP: ZERO_SHOT, settings.LLMS[1]: FEW_SHOT}
+    tried = {
+        risk_frames.LLMS[0]: ZERO_SHOT,
+        evidence.LAPTOP: ZERO_SHOT,
+        risk_frames.LLMS[1]: FEW_SHOT,
+    }
     for model, wordings in tried.items():
         for kind, wording in wordings.items():
             rates = [error_rates(model, wording, name) for name in datasets.BENCHMARKS]

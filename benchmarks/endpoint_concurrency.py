@@ -16,8 +16,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from bcare import calls, models, ratings
-from bcare.datasets import LABELS
+from bcare.experiment.datasets import LABELS
+from bcare.inference import calls, models, ratings
 
 DELAY, CONNECTIONS, SPEED_UP = 0.1, 16, 12
 MOCK = Path(__file__).parents[1] / "tests" / "mock_server.py"

@@ -14,11 +14,14 @@ import pandas as pd
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-from bcare import compare, datasets, evidence, frames, prompts, settings, stages
-from bcare.backends import checkpoints
-from bcare.backends.local import LocalModel
-from bcare.calls import Score
-from bcare.study import Study
+from bcare import compare
+from bcare.experiment import datasets, frames, stages
+from bcare.experiment.study import Study
+from bcare.inference import prompts
+from bcare.inference.backends import checkpoints
+from bcare.inference.backends.local import LocalModel
+from bcare.inference.calls import Score
+from bcare.stance import evidence, risk_frames
 
 LogOdds = Callable[[Sequence[Score]], list[float]]
 CHECKPOINT = checkpoints.resolve(evidence.LAPTOP)
@@ -56,7 +59,7 @@ def auroc(predictions: pd.DataFrame, logodds: dict[str, np.ndarray], scale: str)
         rows = predictions.loc[predictions["dataset"] == name, "row"].unique()
         levels = evidence.on_scale(values - values.mean(axis=0), scale)
         profiles.append(pd.DataFrame(levels, columns=columns).assign(dataset=name, row=rows))
-    scored = settings.with_evidence(predictions, pd.concat(profiles))
+    scored = risk_frames.with_evidence(predictions, pd.concat(profiles))
     return float(compare.measure(scored, ["B-CARE"])["AUROC"].mean())
 
 
@@ -64,7 +67,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=stages.PRIOR_ROWS, help="dev rows per dataset")
     study = Study(limit=parser.parse_args().rows, split="dev", max_calls=None)
-    predictions = settings.predictions(study, settings.LLMS)
+    predictions = risk_frames.predictions(study, risk_frames.LLMS)
     requests = {}
     for name, rows in study.rows().groupby("dataset", sort=False):
         examples = rows.merge(datasets.load(name, "dev")).itertuples()

@@ -25,7 +25,7 @@ def write_sample(rows: int, path: Path) -> None:
     """Distinct texts of a tweet's length, 19-digit ids, class probabilities and evidence."""
     import numpy as np
 
-    from bcare import datasets, frames
+    from bcare.experiment import datasets, frames
 
     generator = np.random.default_rng(0)
     frame = datasets.load("classroom")[["target", "text"]].sample(

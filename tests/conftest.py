@@ -4,6 +4,7 @@ import pytest
 
 from bcare import paths
 
+CORRECTOR = paths.HOME / "tests" / "formats" / "1" / "corrector"
 T5 = "google/flan-t5-small"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -3,8 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from bcare import paths, predictions, ranking, tables
-from bcare.labels import STANCES
+from bcare import paths
+from bcare.files import prediction_file, tables
+from bcare.files.labels import STANCES
+from bcare.triage import ordering
 
 AWKWARD = [
     "=1+1",
@@ -26,7 +28,7 @@ def sample_file(path, rows=60):
     table["prediction"] = np.array(STANCES)[predicted]
     table[[f"evidence_{name.lower()}" for name in STANCES]] = evidence
     tables.write(table, path)
-    table = ranking.rank(predictions.read(path), budget=12).table
+    table = ordering.rank(prediction_file.read(path), budget=12).table
     table.iloc[: len(AWKWARD), table.columns.get_loc("text")] = AWKWARD
     tables.write(table, path)
     return path

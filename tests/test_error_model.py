@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from bcare import UserError, error_model, metrics, rankers
+from bcare import UserError, error_model, metrics, priorities
 
 LABELS = ("FAVOR", "AGAINST", "NONE")
 SAVED = (Path(__file__).parent / "formats/1/error_model.json").read_text(encoding="utf-8")
@@ -49,7 +49,7 @@ def test_with_no_labels_it_ranks_as_the_default_ranker():
     errors, rows, _ = simulate(0)
     _, new, _ = simulate(100)
     model = error_model.fit(errors, *rows, labels=LABELS)
-    assert np.array_equal(np.argsort(model(*new)), np.argsort(rankers.priority(*new)))
+    assert np.array_equal(np.argsort(model(*new)), np.argsort(priorities.priority(*new)))
 
 
 @pytest.mark.parametrize("size", [1, 25])

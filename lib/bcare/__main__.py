@@ -1,5 +1,5 @@
 import sys
 
-from bcare.cli import main
+from bcare.commands.cli import main
 
 sys.exit(main())

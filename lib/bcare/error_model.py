@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
-from bcare import metrics, rankers, scores
+from bcare import metrics, priorities, scores
 from bcare.errors import UserError, too_new
 from bcare.scores import Floats
 
@@ -51,8 +51,8 @@ def features(
         columns[f"predicts {label}"] = (np.asarray(predicted) == index).astype(float)
         columns[f"evidence {label}"] = values[:, index] - 1.5
     if probabilities is not None:
-        given = rankers.checked_probabilities(probabilities, values)
-        doubt = rankers.doubt(given, predicted)
+        given = priorities.checked_probabilities(probabilities, values)
+        doubt = priorities.doubt(given, predicted)
         columns["doubt"] = 3 * doubt - 1
         columns["priority"] += columns["doubt"]
         # Tells 0.99 from 0.9999, for a base model that is always sure of itself.
@@ -91,7 +91,7 @@ class ErrorModel:
     ) -> Floats:
         """Each row's probability of being wrong, from that row alone; NaN if its evidence is.
 
-        The arguments are those of `rankers.priority`. `labels` names their classes, if these may
+        The arguments are those of `priorities.priority`. `labels` names their classes, if these may
         be in another order than the model's own.
         """
         labels = self.labels if labels is None else labels

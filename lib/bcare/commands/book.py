@@ -14,7 +14,7 @@ def _value(text: str) -> Any:
 
 
 def _book(arguments: argparse.Namespace) -> None:
-    from bcare import book
+    from bcare.builder import book
 
     given = book.read_profile(arguments.profile) | {
         name: _value(text) for name, text in arguments.p
@@ -23,12 +23,12 @@ def _book(arguments: argparse.Namespace) -> None:
 
 
 def _record(arguments: argparse.Namespace) -> None:
-    from bcare import book, recording
+    from bcare.builder import book, study_plan
 
     if arguments.summaries:
         book.record_summaries()
     elif arguments.dry_run:
-        needed = recording.calls_needed(arguments.part, arguments.model)
+        needed = study_plan.calls_needed(arguments.part, arguments.model)
         for name, count in (needed | {"in all": sum(needed.values())}).items():
             print(f"{count:>9,}  {name}")
         print(
@@ -36,7 +36,7 @@ def _record(arguments: argparse.Namespace) -> None:
             file=sys.stderr,
         )
     else:
-        recording.record(arguments.part, arguments.model, arguments.step)
+        study_plan.record(arguments.part, arguments.model, arguments.step)
 
 
 def add(commands: Any) -> None:

@@ -12,9 +12,9 @@ _AT_RANDOM = "The result holds for the whole file only if those were drawn at ra
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
-    from bcare import evaluation, ranked_file
+    from bcare.triage import evaluation, reopening
 
-    ranked = ranked_file.read(arguments.file, options.layout(arguments), ["gold"])
+    ranked = reopening.read(arguments.file, options.layout(arguments), ["gold"])
     result = evaluation.evaluate(
         ranked, arguments.budget, arguments.resamples, arguments.level, arguments.seed
     )
@@ -39,7 +39,8 @@ def _evaluate(arguments: argparse.Namespace) -> None:
 
 
 def _learn(arguments: argparse.Namespace) -> None:
-    from bcare import error_model, paths, predictions
+    from bcare import error_model, paths
+    from bcare.files import prediction_file
 
     if arguments.out.suffix.lower() != ".json":
         raise UserError(f"Cannot write {arguments.out}: name a file that ends in .json.")
@@ -50,7 +51,7 @@ def _learn(arguments: argparse.Namespace) -> None:
             raise UserError(
                 f"{arguments.out} is not an earlier model: choose another name."
             ) from None
-    given = predictions.read(arguments.file, options.layout(arguments), ["gold"])
+    given = prediction_file.read(arguments.file, options.layout(arguments), ["gold"])
     known = given.take((given.tidy["gold"] != "").to_numpy().nonzero()[0])
     if known.evidence is None or known.tidy.empty:
         raise UserError(f"{arguments.file} needs the evidence from `bcare rank`, and gold labels.")

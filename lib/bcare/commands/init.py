@@ -16,7 +16,7 @@ def add(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    from bcare import edition
+    from bcare.builder import edition
 
     edition.write(arguments.folder, arguments.student)
     print(

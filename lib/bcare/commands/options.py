@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from bcare.predictions import Layout
+    from bcare.files.prediction_file import Layout
 
 
 def add_layout(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +41,7 @@ def add_layout(parser: argparse.ArgumentParser) -> None:
 
 def layout(arguments: argparse.Namespace) -> "Layout":
     """How the command line says that the file is to be read."""
-    from bcare.predictions import Layout
+    from bcare.files.prediction_file import Layout
 
     return Layout.parse(
         [label for label in arguments.labels.split(",") if label.strip()],

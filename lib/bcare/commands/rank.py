@@ -4,16 +4,16 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bcare import rankers
+from bcare import priorities
 from bcare.commands import options
 from bcare.errors import UserError
 
 if TYPE_CHECKING:
-    from bcare.verifying import Verifier
+    from bcare.triage.verifying import Verifier
 
 
 def _verifier(arguments: argparse.Namespace) -> "Verifier":
-    from bcare.verifying import Verifier
+    from bcare.triage.verifying import Verifier
 
     if arguments.base_url and not arguments.verifier:
         raise UserError("--base-url needs --verifier, the name of the model that the server has.")
@@ -25,18 +25,19 @@ def _verifier(arguments: argparse.Namespace) -> "Verifier":
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    from bcare import predictions, ranking, tables
+    from bcare.files import prediction_file, tables
+    from bcare.triage import ordering
 
     if arguments.out:
         tables.check_destination(arguments.out, filter(None, [arguments.file, arguments.evidence]))
-    ranking.budget_size(1, arguments.budget)
+    ordering.budget_size(1, arguments.budget)
     layout = options.layout(arguments)
-    given = predictions.read(arguments.file, layout, ["verifiable"], arguments.evidence)
-    ranking.ranker(arguments.ranker, given)
+    given = prediction_file.read(arguments.file, layout, ["verifiable"], arguments.evidence)
+    ordering.ranker(arguments.ranker, given)
     flags: list[str] = []
     needed = 0
     if given.evidence is None:
-        from bcare import verifying
+        from bcare.triage import verifying
 
         if arguments.dry_run:
             needed = verifying.calls_needed(given, _verifier(arguments))
@@ -47,7 +48,7 @@ def _run(arguments: argparse.Namespace) -> None:
     if arguments.dry_run:
         options.tell([f"The {len(given.table):,} rows are valid, and need {needed:,} model calls."])
         return
-    ranked = ranking.rank(given, arguments.budget, arguments.ranker, arguments.seed, flags)
+    ranked = ordering.rank(given, arguments.budget, arguments.ranker, arguments.seed, flags)
     tables.write(ranked.table, arguments.out, given.sources)
     options.tell(ranked.notes)
 
@@ -66,9 +67,9 @@ def add(commands: Any) -> None:
     add("--budget", default="0.2", help="rows to review: a share, or a count (default: 0.2)")
     add(
         "--ranker",
-        default=rankers.DEFAULT,
+        default=priorities.DEFAULT,
         metavar="NAME",
-        help=f"{', '.join(rankers.NAMES)}, or a file from `bcare learn` (default: %(default)s)",
+        help=f"{', '.join(priorities.NAMES)}, or a file from `bcare learn` (default: %(default)s)",
     )
     add("--seed", type=int, default=0, help="of the draw that breaks ties")
     add("--out", type=Path, metavar="FILE", help="default: CSV on standard output")

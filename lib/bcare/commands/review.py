@@ -9,14 +9,14 @@ from bcare.commands import options
 from bcare.errors import UserError
 
 if TYPE_CHECKING:
-    from bcare.predictions import Predictions
+    from bcare.files.prediction_file import Predictions
     from bcare.review.outcome import Outcome
 
 
 def _ranked(arguments: argparse.Namespace) -> "Predictions":
-    from bcare import ranked_file
+    from bcare.triage import reopening
 
-    ranked = ranked_file.read(arguments.file, options.layout(arguments))
+    ranked = reopening.read(arguments.file, options.layout(arguments))
     options.tell(ranked.notes)
     return ranked
 
@@ -63,7 +63,7 @@ def _plan(arguments: argparse.Namespace) -> None:
 
 
 def _queue(arguments: argparse.Namespace) -> None:
-    from bcare import tables
+    from bcare.files import tables
     from bcare.review.folder import Review
 
     earlier = Review.open(arguments.carry, encoding=arguments.encoding) if arguments.carry else None
@@ -91,7 +91,7 @@ def _queue(arguments: argparse.Namespace) -> None:
 
 
 def _outcome(arguments: argparse.Namespace) -> "Outcome":
-    from bcare import tables
+    from bcare.files import tables
     from bcare.review import sheets
     from bcare.review.folder import Review
     from bcare.review.outcome import Outcome
@@ -128,7 +128,7 @@ def _outcome(arguments: argparse.Namespace) -> "Outcome":
 
 
 def _report(arguments: argparse.Namespace) -> None:
-    from bcare import tables
+    from bcare.files import tables
 
     outcome = _outcome(arguments)
     # A review does not know which files it came from, so it replaces only its own earlier output.

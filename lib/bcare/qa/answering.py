@@ -13,13 +13,16 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
 
-from bcare import baseline_scores, calls, entailment, models, stages
-from bcare.backends import checkpoints
-from bcare.calls import Reply, Request
+from bcare import baseline_scores
+from bcare.experiment import stages
+from bcare.experiment.study import Ask, Stage, Study
+from bcare.experiment.table_store import Spec
+from bcare.inference import calls, models
+from bcare.inference.backends import checkpoints
+from bcare.inference.calls import Reply, Request
 from bcare.qa import prompts, scores
-from bcare.records import Spec
 from bcare.scores import Floats
-from bcare.study import Ask, Stage, Study
+from bcare.stance import entailment
 
 # Says how alike two answers are, for SAR.
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -88,7 +91,7 @@ def _similarities(texts: list[str]) -> Floats:
     if calls.in_dry_run():
         return np.eye(len(texts))
     try:
-        from bcare.backends.fine_tuning import pretrained
+        from bcare.inference.backends.fine_tuning import pretrained
     except ImportError as error:
         raise checkpoints.missing_extra() from error
     distinct, place = np.unique(texts, return_inverse=True)

@@ -2,10 +2,10 @@
 
 import pandas as pd
 
-from bcare import stages
-from bcare.calls import Reply
+from bcare.experiment import stages
+from bcare.experiment.study import Ask, Stage, Study
+from bcare.inference.calls import Reply
 from bcare.qa import answering, prompts, scores
-from bcare.study import Ask, Stage, Study
 
 PART = "cue_rule"
 JUDGE = "google/flan-t5-base"

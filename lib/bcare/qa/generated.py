@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 
-from bcare import corrector, models
-from bcare.corrector import Training
 from bcare.errors import UserError
+from bcare.experiment import corrector
+from bcare.experiment.corrector import Training
+from bcare.experiment.study import KEY, Stage
+from bcare.inference import models
 from bcare.qa import answering, correctness, questions
 from bcare.qa.questions import QuestionStudy
-from bcare.study import KEY, Stage
 
 PART = "cue_local"
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"

@@ -6,7 +6,7 @@ Nothing here is formatted after a question is put into it, so braces stay as the
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bcare.calls import Prompt, Score, Trace
+from bcare.inference.calls import Prompt, Score, Trace
 
 SAMPLES = 5
 LEVELS = ("low", "medium", "high")

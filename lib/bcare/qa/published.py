@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bcare import corrector, coverage, paths
-from bcare.corrector import Training
+from bcare import paths
 from bcare.errors import UserError
+from bcare.experiment import corrector, coverage
+from bcare.experiment.corrector import Training
+from bcare.experiment.study import KEY
 from bcare.qa import answering, correctness, questions
 from bcare.qa.questions import QuestionStudy
-from bcare.study import KEY
 
 SCORES = ("Predictive Entropy", "Normalised Entropy", "Token Entropy", "Least Likely Token")
 KINDS = ("corrector", "transfer", "sizes", "forecast")

@@ -13,10 +13,11 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
-from bcare import coverage, paths, sources
-from bcare.corrector import identity
+from bcare import paths
 from bcare.errors import UserError
-from bcare.study import Study
+from bcare.experiment import coverage, sources
+from bcare.experiment.corrector import identity
+from bcare.experiment.study import Study
 
 BENCHMARKS = ("sciq", "triviaqa")
 PUBLISHED = ("Llama-2-7b-hf", "vicuna-13b-v1.3", "LLaMA-30b-GPTQ")

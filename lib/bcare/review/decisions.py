@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from bcare import columns, tables
 from bcare.errors import UserError
-from bcare.labels import LabelSet, spelling
+from bcare.files import columns, tables
+from bcare.files.labels import LabelSet, spelling
 from bcare.review.report import UNSURE
 
 _DOUBTS = ("unsure", "notsure", "uncertain", "unclear", "dontknow", "idk")

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from bcare import audit, columns, ranking, tables
+from bcare import audit
 from bcare.errors import UserError
-from bcare.predictions import Predictions
+from bcare.files import columns, tables
+from bcare.files.prediction_file import Predictions
 from bcare.review import sheets
 from bcare.review.outcome import ROLES
+from bcare.triage import ordering
 
 Amount = float | str | None
 # In the stored rows, these go before a header of the file's and before a label.
@@ -20,7 +22,7 @@ FILE, EVIDENCE = "file:", "evidence:"
 def budget_size(ranked: Predictions, budget: Amount) -> int:
     """The rows to review: a share of the file, a count, or else as many as it marks `review`."""
     if budget is not None:
-        return ranking.budget_size(len(ranked.tidy), budget)
+        return ordering.budget_size(len(ranked.tidy), budget)
     if marked := int(ranked.tidy["review"].sum()):
         return marked
     raise UserError("No row is marked for review: give a budget, such as --budget 500.")
@@ -38,7 +40,7 @@ def audit_size(budget: int, amount: Amount) -> int:
     if re.fullmatch(r"[1-9][\d,]*", text) and int(text.replace(",", "")) > budget:
         raise cure
     try:
-        return ranking.budget_size(budget, text)
+        return ordering.budget_size(budget, text)
     except UserError:
         raise cure from None
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import pandas as pd
 
-from bcare import tables
 from bcare.errors import UserError
-from bcare.predictions import Predictions
+from bcare.files import tables
+from bcare.files.prediction_file import Predictions
 from bcare.review import decisions, design, log, sheets, storage
 from bcare.review.decisions import Decision
 from bcare.review.design import EVIDENCE, FILE, Amount
@@ -42,13 +42,13 @@ class Review:
         seed: int = 0,
         show: Sequence[str] = (),
     ) -> "Review":
-        """Draw a review of `ranked`, from `ranked_file.read`, or reopen the same one.
+        """Draw a review of `ranked`, from `reopening.read`, or reopen the same one.
 
         `budget` is a share of the rows or a count, by default the number marked `review`. `audit`
         is a share of the budget or a count. `show` names further columns for the sheets.
         """
         if "priority" not in ranked.tidy:
-            raise UserError("A review needs a ranked file: read one with `ranked_file.read`.")
+            raise UserError("A review needs a ranked file: read one with `reopening.read`.")
         size = design.budget_size(ranked, budget)
         audited = design.audit_size(size, audit)
         rows = design.rows(ranked, size - audited, audited, seed)

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from bcare import columns
-from bcare.labels import LabelSet
-from bcare.predictions import Predictions
+from bcare.files import columns
+from bcare.files.labels import LabelSet
+from bcare.files.prediction_file import Predictions
 from bcare.review import decisions, report, wording
 from bcare.review.report import Report
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from bcare import columns, tables
 from bcare.errors import UserError
-from bcare.labels import LabelSet
+from bcare.files import columns, tables
+from bcare.files.labels import LabelSet
 from bcare.review import decisions
 from bcare.review.decisions import Decision
 

@@ -10,9 +10,10 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock
 
-from bcare import paths, tables
+from bcare import paths
 from bcare.errors import UserError, too_new
-from bcare.labels import LabelSet
+from bcare.files import tables
+from bcare.files.labels import LabelSet
 from bcare.review import design, log, sheets
 from bcare.review.outcome import DESIGN
 

@@ -1,0 +1,149 @@
+"""The builder: give each notebook its parameters, have it run, and render the book strictly."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import yaml
+
+from bcare import paths
+from bcare.builder import pages, running
+from bcare.builder.running import execute as execute
+from bcare.chapter import parameters
+from bcare.errors import UserError
+from bcare.experiment import table_store
+
+PROFILES = paths.DATA / "profiles"
+# Chapters run at once. Each kernel takes a few hundred megabytes.
+JOBS = min(os.cpu_count() or 1, 6)
+
+
+def home() -> Path:
+    """The book to build: the one in the current folder if there is one, else the shipped one."""
+    here = Path.cwd()
+    return here if (here / "_toc.yml").is_file() and (here / "notebooks").is_dir() else paths.HOME
+
+
+def read_profile(profile: str) -> dict[str, Any]:
+    """The parameters in a shipped profile, or in a YAML file."""
+    shipped = {path.stem: path for path in PROFILES.glob("*.yml")}
+    path = shipped.get(profile, Path(profile))
+    if not path.is_file():
+        raise UserError(
+            f"There is no profile {profile!r}: name a file, or {', '.join(sorted(shipped))}."
+        )
+    try:
+        values = yaml.safe_load(path.read_bytes()) or {}
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}.") from error
+    if not isinstance(values, dict):
+        raise UserError(f"{path} must have a line `name: value` for each parameter.")
+    return values
+
+
+def declared(notebook: Path) -> dict[str, Any]:
+    """A notebook's parameters and their defaults."""
+    cells = nbformat.read(notebook, as_version=4).cells
+    sources = [cell.source for cell in cells if "parameters" in cell.metadata.get("tags", [])]
+    return parameters.assigned("\n".join(sources))
+
+
+def plan(book: Path, given: Mapping[str, Any]) -> dict[Path, dict[str, Any]]:
+    """Each notebook, with those of the given parameters that it declares."""
+    notebooks = {path: declared(path) for path in sorted(book.glob("notebooks/*.ipynb"))}
+    parameters.check_names(given, {name for names in notebooks.values() for name in names})
+    return {
+        path: parameters.resolve(names, {name: given[name] for name in given if name in names})
+        for path, names in notebooks.items()
+    }
+
+
+def _prepare(result: Path) -> None:
+    """Ready an executed notebook to be rendered and downloaded.
+
+    The figures' alt text goes into their cell's metadata, the only place MyST-NB reads it.
+    """
+    notebook = nbformat.read(result, as_version=4)
+    notebook.metadata.pop("papermill", None)  # it holds this machine's paths
+    for cell in notebook.cells:
+        pictures = [
+            each.get("metadata", {}).get("image/png", {}) for each in cell.get("outputs", [])
+        ]
+        if alt := " ".join(picture["alt"] for picture in pictures if "alt" in picture):
+            cell.metadata["mystnb"] = {"image": {"alt": alt}}
+    nbformat.write(notebook, result)
+
+
+def build(out: Path, given: Mapping[str, Any], only: Collection[str] = ()) -> Path:
+    """Build the book afresh under `out`, and return its front page.
+
+    If `only` names some chapters, the others are shown without being run.
+    """
+    book, staging, html = home(), out / ".staging", out / "html"
+    notebooks = plan(book, given)
+    names = [path.stem for path in notebooks]
+    if unknown := sorted(set(only) - set(names)):
+        raise UserError(f"There is no chapter {unknown[0]!r}: choose from {', '.join(names)}.")
+    if html.exists() and not (html / ".buildinfo").is_file():
+        raise UserError(f"{html} exists and is not a built book: move it, or choose another --out.")
+    for old in (staging, html):
+        shutil.rmtree(old, ignore_errors=True)
+    shutil.copytree(
+        book / "book", staging / "book", ignore=shutil.ignore_patterns(".ipynb_checkpoints")
+    )
+    for name in ("_config.yml", "_toc.yml"):
+        shutil.copy(book / name, staging)
+    chosen = {path: values for path, values in notebooks.items() if path.stem in (only or names)}
+    seconds = running.execute_all(chosen, staging / "notebooks", {}, JOBS)
+    for result in seconds:
+        _prepare(result)
+    for path in notebooks.keys() - chosen.keys():
+        shutil.copy(path, staging / "notebooks")
+    pages.write(staging / "book" / "generated", seconds, given, list(notebooks))
+    _render(staging).rename(html)
+    return html / "index.html"
+
+
+def _render(staging: Path) -> Path:
+    print("Rendering", file=sys.stderr)
+    command = [sys.executable, "-c", "from jupyter_book.cli.main import main; main()", "build"]
+    options = ["--warningiserror", "--keep-going", "--quiet"]
+    rendering = subprocess.run([*command, staging, *options], capture_output=True, text=True)
+    if rendering.returncode:
+        print(
+            rendering.stderr.partition("Traceback (most recent")[0] or rendering.stderr,
+            file=sys.stderr,
+        )
+        raise UserError("The pages could not be rendered: mend the warnings above.")
+    return staging / "_build" / "html"
+
+
+def record_summaries() -> None:
+    """Replace the shipped summaries with those that the default chapters ask for now.
+
+    They are computed from nothing, and a failure leaves the shipped ones as they were.
+    """
+    shipped, downloads = table_store.SHIPPED / "summaries", paths.work() / "sources"
+    downloads.mkdir(parents=True, exist_ok=True)
+    notebooks = {
+        path: values
+        for path, values in plan(paths.HOME, {}).items()
+        if ".summary(" in path.read_text(encoding="utf-8")
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        work = Path(folder)
+        (work / "sources").symlink_to(downloads.resolve())
+        anew = {"BCARE_WORK": folder, table_store.IGNORE_SHIPPED: "summaries"}
+        running.execute_all(notebooks, work / "notebooks", anew, JOBS)
+        fresh = {path.name: path for path in work.glob("tables/summaries/*")}
+        for name, path in fresh.items():
+            paths.replace(shipped / name, path.read_bytes().decode())
+    for path in sorted(shipped.glob("*")):
+        if path.name not in fresh:
+            path.unlink()

@@ -1,0 +1,43 @@
+"""The `bcare` command."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from bcare.commands import book, evaluate, init, rank, review
+from bcare.errors import UserError
+from bcare.inference.backends import sharding
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="bcare",
+        description="Find a stance classifier's mistakes when people can check only a few.",
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    for module in (rank, review, evaluate, book, init):
+        module.add(commands)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. A user's mistake gives one sentence and the exit status 2."""
+    arguments = _parser().parse_args(argv)
+    try:
+        sharding.join()
+        arguments.run(arguments)
+    except BrokenPipeError:  # as under `| head`; Python's own flush at exit must not fail too
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (UserError, OSError) as error:
+        named = (
+            isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}."
+        )
+        print(f"bcare: {named or error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("bcare: stopped; finished model calls are cached.", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,1 @@
+"""Load a recorded table, or compute its missing rows."""

@@ -1,0 +1,247 @@
+"""CUE's corrector: an encoder fine-tuned to predict a model's error from the input text alone."""
+
+import functools
+import json
+import math
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bcare import metrics, paths
+from bcare.errors import UserError, too_new
+from bcare.experiment.study import KEY, Ask, Stage, Study
+from bcare.experiment.table_store import Spec
+from bcare.inference import calls, models
+from bcare.inference.backends import checkpoints
+from bcare.inference.cache import digest
+from bcare.inference.prompts import clean
+from bcare.scores import Floats
+
+FORMAT = 1
+ENCODER = "FacebookAI/roberta-base"
+FOLDS = 5
+_MANIFEST = "corrector.json"
+
+
+@dataclass(frozen=True)
+class Training:
+    """How a corrector is trained: the top `layers` of the `encoder`, or "all" of it.
+
+    The frozen layers read each text once per process, for all correctors. See also `training`.
+    """
+
+    encoder: str = ENCODER
+    layers: int | str = 1
+    epochs: int = 3
+    batch: int = 16
+    learning_rate: float = 3e-4
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.layers != "all" and not (type(self.layers) is int and self.layers > 0):
+            raise UserError(f'layers must be a whole number above 0 or "all", not {self.layers!r}.')
+        if not (self.epochs >= 1 and self.batch >= 1 and self.learning_rate > 0):
+            raise UserError("epochs, batch and learning_rate must all be above 0.")
+        if models.is_endpoint(self.encoder):
+            raise UserError(f"A corrector is trained locally: name a folder or, say, {ENCODER}.")
+
+    def steps(self, examples: int) -> int:
+        """How many batches training on this many examples takes."""
+        return self.epochs * math.ceil(examples / self.batch)
+
+
+def training(encoder: str = ENCODER, layers: int | str = 1) -> Training:
+    """The paper's settings for "all" layers, and else a shorter, faster schedule."""
+    if layers == "all":
+        return Training(encoder, "all", epochs=5, batch=8, learning_rate=2e-5)
+    return Training(encoder, int(layers) if str(layers).isdecimal() else layers)
+
+
+def _classifier(encoder: str, layers: int | str) -> Any:
+    try:
+        from bcare.inference.backends.fine_tuning import Classifier
+    except ImportError as error:
+        raise checkpoints.missing_extra() from error
+    return Classifier(checkpoints.resolve(encoder), layers)
+
+
+def _listed(texts: Iterable[str]) -> list[str]:
+    found = list(texts)
+    if not all(isinstance(text, str) for text in found):
+        raise UserError("A corrector reads only text: fill in or drop the missing values.")
+    return found
+
+
+@dataclass(frozen=True)
+class Corrector:
+    """A trained corrector. Call it on a text, or on many, for the probability of an error."""
+
+    training: Training
+    classifier: Any
+
+    def __call__(self, texts: str | Iterable[str]) -> Floats:
+        if isinstance(texts, str):
+            return self([texts])[0]
+        return np.asarray(self.classifier.probabilities(_listed(texts)))
+
+    def save(self, folder: str | Path) -> None:
+        """Write safetensors and JSON files into a new folder, which is all that `load` needs."""
+        folder = Path(folder).expanduser()
+        if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+            raise UserError(f"{folder} is in use: save the corrector into a new or empty folder.")
+        self.classifier.save(folder)
+        manifest = {"format": FORMAT, "training": asdict(self.training)}
+        paths.replace(folder / _MANIFEST, json.dumps(manifest, indent=1) + "\n")
+
+    @classmethod
+    def load(cls, folder: str | Path) -> Self:
+        """The corrector that `save` wrote."""
+        folder = Path(folder).expanduser()
+        try:
+            manifest = json.loads((folder / _MANIFEST).read_text(encoding="utf-8"))
+            how = Training(**manifest["training"]) if manifest["format"] <= FORMAT else None
+        except (OSError, ValueError, TypeError, KeyError) as error:
+            raise UserError(f"{folder} holds no saved corrector: name another folder.") from error
+        if how is None:
+            raise too_new(folder)
+        classifier = _classifier(str(folder), "all")
+        classifier.load_head(folder)
+        return cls(how, classifier)
+
+
+def _examples(texts: Iterable[str], errors: ArrayLike) -> tuple[list[str], list[bool]]:
+    found = _listed(texts)
+    if not found or len(found) != np.size(errors):
+        raise UserError("A corrector needs one or more training texts, each with an error flag.")
+    return found, metrics.checked(errors, np.zeros(len(found)))[0].tolist()
+
+
+def fit(texts: Iterable[str], errors: ArrayLike, how: Training | None = None) -> Corrector:
+    """A corrector trained on these texts, and on whether the model got each of them wrong."""
+    found, flags = _examples(texts, errors)
+    return _fit(tuple(found), tuple(flags), how or Training())
+
+
+# The dev rows and the test rows are scored by separate stages, and need the same corrector.
+@functools.lru_cache(maxsize=1)
+def _fit(texts: tuple[str, ...], errors: tuple[bool, ...], how: Training) -> Corrector:
+    classifier = _classifier(how.encoder, how.layers)
+    classifier.fit(texts, errors, how)
+    return Corrector(how, classifier)
+
+
+def identity(text: str) -> str:
+    """A hash that copies of a text share, whatever their case, spacing and punctuation."""
+    return digest("".join(filter(str.isalnum, text.casefold())))
+
+
+def folds(texts: Iterable[str], errors: ArrayLike, count: int = FOLDS) -> np.ndarray:
+    """Each text's fold. Copies of a text stay together, and errors are dealt out evenly.
+
+    A fold with more than its share of errors would be scored by a corrector that saw fewer, and
+    that alone drags a weak corrector's AUROC below 0.5.
+    """
+    if count < 2:
+        raise UserError(f"Cross-fitting needs at least 2 folds, not {count}.")
+    keys = list(map(identity, texts))
+    rates = pd.Series(np.asarray(errors, dtype=float)).groupby(np.array(keys)).mean()
+    return rates.sort_values(kind="stable").index.get_indexer(keys) % count
+
+
+def cross_fit(
+    texts: Iterable[str], errors: ArrayLike, how: Training | None = None, count: int = FOLDS
+) -> Floats:
+    """Each text's score from a corrector that was trained on the other folds only."""
+    found, flags = _examples(texts, errors)
+    rows = pd.DataFrame({"input": found, "is_error": flags, "fold": folds(found, flags, count)})
+    return _scored(rows, _lessons(rows, rows, None), how or Training())
+
+
+def _lessons(rows: pd.DataFrame, taught: pd.DataFrame, size: int | None) -> dict[int, pd.DataFrame]:
+    """For each fold of `rows`, the first `size` training rows outside it."""
+    return {fold: taught[taught["fold"] != fold][:size] for fold in sorted(set(rows["fold"]))}
+
+
+def _scored(rows: pd.DataFrame, lessons: dict[int, pd.DataFrame], how: Training) -> Floats:
+    found = np.empty(len(rows))
+    for fold, taught in lessons.items():
+        held_out = (rows["fold"] == fold).to_numpy()
+        classifier = fit(taught["input"], taught["is_error"], how).classifier
+        found[held_out] = classifier.probabilities(list(rows["input"][held_out]), keep=True)
+    return found
+
+
+def _inputs(examples: pd.DataFrame) -> list[str]:
+    """What a corrector reads: a question, or a stance example's target and text."""
+    texts = examples["text"].map(clean)
+    return list(examples["target"] + ": " + texts if "target" in examples else texts)
+
+
+def scores(
+    study: Study,
+    taught: pd.DataFrame,
+    how: Training | None = None,
+    *,
+    name: str = "",
+    split: str | None = None,
+    size: int | None = None,
+    rows: pd.DataFrame | None = None,
+) -> pd.DataFrame:
+    """A stage's table with the column `corrector`, for the study's rows or the given `rows`.
+
+    `taught` lists the training rows of one model, called `name`: `dataset`, `row` and `is_error`
+    (which a source file may supply), all in `split`, by default the study's. One corrector learns
+    from the first `size` of them, whatever their dataset. A dataset and split that it learns from
+    is cross-fitted; from any other, the texts that are to be scored are left out of training.
+
+    The table matches on the training rows and their errors, so record it for a fixed set of rows.
+    Each training batch counts as one call toward `max_calls`.
+    """
+    how, split = how or Training(), split or study.split
+    taught = taught.filter(items=[*KEY, "is_error"])
+    sources = list(taught["dataset"].unique())
+    if not sources:
+        raise UserError("A corrector needs one or more training rows.")
+
+    def recipe(dataset: str) -> Spec:
+        return {
+            "name": name,
+            "training": {key: x for key, x in asdict(how).items() if key != "encoder"},
+            "taught": {
+                "split": split,
+                "sources": {each: study.catalogue.fingerprint(each, split) for each in sources},
+                "rows": len(taught),
+                "size": size,
+                "digest": digest(taught.to_csv(index=False, lineterminator="\n")),
+            },
+            "folds": FOLDS,
+        }
+
+    def compute(examples: pd.DataFrame, ask: Ask) -> pd.DataFrame:
+        known = pd.concat(study.catalogue.load(each, split) for each in sources)
+        known = taught.merge(known.drop(columns=taught.columns.drop(KEY), errors="ignore"), on=KEY)
+        if len(known) != len(taught):
+            raise UserError(f"Some training rows are not in the {split} split: name their split.")
+        known = known.assign(input=_inputs(known), key=known["text"].map(identity))
+        known["fold"] = folds(known["text"], known["is_error"])
+        found = pd.Series(0.5, examples.index, name="corrector")
+        for dataset, part in examples.assign(input=_inputs(examples)).groupby("dataset"):
+            if dataset in sources and split == study.split:
+                fold_of = dict(zip(known["key"], known["fold"], strict=True))
+                part = part.assign(fold=[fold_of.get(identity(text), 0) for text in part["text"]])
+                lessons = _lessons(part, known, size)
+            else:
+                unseen = set(study.catalogue.load(dataset, study.split)["text"].map(identity))
+                part = part.assign(fold=-1)
+                lessons = _lessons(part, known[~known["key"].isin(unseen)], size)
+            steps = sum(how.steps(len(each)) for each in lessons.values())
+            if calls.allow(how.encoder, [recipe(dataset), dataset], steps, study.max_calls):
+                found[part.index] = _scored(part, lessons, how)
+        return found.round(5).to_frame()
+
+    return study.run(Stage("corrector", 1, how.encoder, recipe, compute), rows)

@@ -1,0 +1,111 @@
+"""Building blocks for stages that put the same requests to a model about every example."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import pandas as pd
+
+from bcare.experiment import datasets, frames
+from bcare.experiment.study import Ask, Stage, Study
+from bcare.experiment.table_store import Spec
+from bcare.inference import calls, models
+from bcare.inference.backends import checkpoints
+from bcare.inference.calls import Reply, Request
+
+# Unlabelled rows per dataset on which a small model's leaning toward each answer is measured.
+PRIOR_ROWS = 40
+
+Labels = tuple[str, ...]
+Requests = Callable[[str, str, Labels], Sequence[Request]]
+
+
+def asking(
+    name: str,
+    version: int,
+    model: str,
+    requests: Requests,
+    read: Callable[[list[Reply], Labels], dict[str, Any]],
+) -> Stage:
+    """A stage that sends `requests(target, text, labels)` and stores `read(replies, labels)`.
+
+    The requests see nothing else of an example. They are also the stage's recipe, so a changed
+    prompt or decoding never matches an old table.
+    """
+
+    def recipe(dataset: str) -> Spec:
+        return describe(requests("{target}", "{text}", datasets.labels(dataset)))
+
+    def compute(examples: pd.DataFrame, ask: Ask) -> pd.DataFrame:
+        rows = arguments(examples)
+        answered = zip(rows, ask([requests(*row) for row in rows]), strict=True)
+        return pd.DataFrame([columns(read, replies, labels) for (*_, labels), replies in answered])
+
+    return Stage(name, version, model, recipe, compute)
+
+
+def arguments(examples: pd.DataFrame) -> list[tuple[str, str, Labels]]:
+    """Each example's target, text and label set: all that a request is built from."""
+    labels = map(datasets.labels, examples["dataset"])
+    return list(zip(examples["target"], examples["text"], labels, strict=True))
+
+
+def describe(requests: Sequence[Request]) -> Spec:
+    """Requests about a placeholder example, as part of a recipe."""
+    return {"requests": [asdict(request) for request in requests]}
+
+
+def columns(
+    read: Callable[[list[Reply], Labels], dict[str, Any]], replies: list[Reply], labels: Labels
+) -> dict[str, Any]:
+    """One example's row: what `read` finds, `truncated`, and `failure`, which is empty if none."""
+    failure = next((reply["failure"] for reply in replies if "failure" in reply), "")
+    flags = {"truncated": any(reply.get("truncated") for reply in replies), "failure": failure}
+    found = {} if failure else read(replies, labels)
+    return found | flags | found  # the flags come last, but `read` may report a failure too
+
+
+def per_class(prefix: str, labels: Sequence[str], values: Sequence[float]) -> dict[str, float]:
+    """Columns such as `logp_favor`, rounded far below the noise of any precision."""
+    names = frames.class_columns(prefix, labels)
+    return {name: round(float(value), 5) for name, value in zip(names, values, strict=True)}
+
+
+def read_logodds(replies: list[Reply], labels: Labels) -> dict[str, float]:
+    """`logodds_<label>`: how much likelier each question's first option is than its second."""
+    return per_class("logodds", labels, list(map(calls.logodds, replies)))
+
+
+def in_paper_style(study: Study, model: str) -> bool:
+    """Whether a model gets the paper's request formats, as every model behind an endpoint does."""
+    if models.is_endpoint(model):
+        return True
+    return study.prompt_style == "paper" and not checkpoints.resolve(model).classifier
+
+
+def leaning(study: Study, stage: Stage, dataset: str) -> pd.Series:
+    """The mean of a stage's columns over the dataset's first dev rows. No label is used.
+
+    A dataset with no dev split uses its own first rows.
+    """
+    split = "dev" if "dev" in datasets.describe(dataset).files else "test"
+    prior = study.but(
+        datasets=[dataset], split=split, limit=PRIOR_ROWS, panel_seed=0, refresh=False
+    )
+    return prior.run(stage).mean(numeric_only=True)
+
+
+def showing(study: Study, stage_for: Callable[[str], Stage], shown: pd.DataFrame) -> pd.DataFrame:
+    """Run stages whose request shows a label: `stage_for(label)` for the rows that show it.
+
+    `shown` has `dataset`, `row` and `prediction`, and the result has those and the new columns,
+    in the same order. Tables are kept by label, so base models that agree share their calls.
+    """
+    keys = shown[["dataset", "row", "prediction"]]
+    distinct = keys[keys["prediction"] != ""].drop_duplicates()
+    parts = [
+        study.run(stage_for(str(label)), rows).assign(prediction=label)
+        for label, rows in distinct.groupby("prediction")
+    ]
+    result = keys.merge(pd.concat(parts) if parts else distinct.assign(failure=""), how="left")
+    return result.fillna({"failure": "there is no prediction to show"})

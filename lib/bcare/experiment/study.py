@@ -1,0 +1,270 @@
+"""Which rows a study covers, and how a stage's table for them is loaded or computed."""
+
+import inspect
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import pandas as pd
+
+from bcare import _moved
+from bcare.errors import UserError
+from bcare.experiment import coverage, datasets, table_store
+from bcare.experiment.table_store import Record, Spec
+from bcare.inference import calls, compute_lock, models
+from bcare.inference.backends import sharding
+from bcare.inference.cache import digest
+from bcare.inference.calls import Backend, Generate, Reply, Request
+
+KEY = ["dataset", "row"]
+# Takes each example's requests and gives each example's replies.
+Ask = Callable[[Sequence[Sequence[Request]]], list[list[Reply]]]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A computation that needs a model or the source data, and gives one row per example.
+
+    `recipe(dataset)` is everything besides the source files that defines the result.
+    `compute(examples, ask)` gets examples with their text and gold label, and returns the new
+    columns, in the same order. Raise `version` when `compute` changes its results.
+    """
+
+    name: str
+    version: int
+    model: str | None
+    recipe: Callable[[str], Spec]
+    compute: Callable[[pd.DataFrame, Ask], pd.DataFrame]
+
+
+@dataclass(frozen=True)
+class Use:
+    """One table that a study drew on, and how many of its rows came from where."""
+
+    spec: Spec
+    recorded: int = 0
+    earlier: int = 0
+    computed: int = 0
+    failed: int = 0
+    truncated: int = 0
+
+
+@dataclass(frozen=True)
+class Study:
+    """Some rows of some datasets, and the rules for getting results about them.
+
+    `limit` is the number of rows per dataset, taken in panel order; "all"; or "recorded", for as
+    many as the shipped tables cover in this `part` of the study. `refresh` ignores stored tables,
+    but not cached calls. A stage that needs more than `max_calls` new calls stops. `prompt_style`
+    is "small", tuned for laptop models, or "paper". New tables go to `folder`.
+
+    Under `accelerate launch` only the first process gets past making a study: see `sharding`.
+    """
+
+    # The module whose `describe`, `fingerprint` and `load` know the datasets.
+    catalogue: ClassVar[Any] = datasets
+
+    datasets: Sequence[str] = datasets.BENCHMARKS
+    limit: int | str | None = "recorded"
+    refresh: bool = False
+    max_calls: int | None = 1000
+    prompt_style: str = "small"
+    split: str = "test"
+    panel_seed: int = 0
+    part: str = "main"
+    folder: Path = field(default_factory=table_store.work_folder, repr=False)
+    uses: list[Use] = field(default_factory=list, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        sharding.join()
+        if isinstance(self.datasets, str) or not self.datasets:
+            raise UserError("datasets must be a list of one or more names.")
+        object.__setattr__(self, "datasets", tuple(dict.fromkeys(self.datasets)))
+        for name in self.datasets:
+            self.catalogue.describe(name, self.split)
+        if self.limit not in ("all", "recorded", None) and not (
+            type(self.limit) is int and self.limit > 0
+        ):
+            raise UserError(
+                f'limit must be a whole number above 0, "all" or "recorded", not {self.limit!r}.'
+            )
+        if self.prompt_style not in ("small", "paper"):
+            raise UserError(f'prompt_style must be "small" or "paper", not {self.prompt_style!r}.')
+
+    def but(self, **changes: Any) -> Self:
+        """The same study with some fields changed. The two share their `uses`."""
+        return replace(self, **changes)
+
+    def rows(self) -> pd.DataFrame:
+        """The examples covered, in panel order: `dataset`, `row`, `target` and `text_check`."""
+        frames = []
+        for name in self.datasets:
+            index = self._whole(self._spec("examples", 1, name), _index, name, self.split)
+            recorded = self.limit == "recorded" and name in datasets.BENCHMARKS
+            limit = coverage.rows(self.part) if recorded else self.limit
+            ordered = datasets.in_panel_order(index, self.split, self.panel_seed)
+            frames.append(ordered.head(limit) if isinstance(limit, int) else ordered)
+        return pd.concat(frames, ignore_index=True)
+
+    def spec(self, stage: Stage, dataset: str) -> Spec:
+        """Everything that a stored table must match to stand for this stage."""
+        model = models.pin(stage.model) if stage.model else {}
+        return self._spec(stage.name, stage.version, dataset) | model | stage.recipe(dataset)
+
+    def _spec(self, stage: str, version: int, dataset: str) -> Spec:
+        origin = {"dataset": dataset, "split": self.split}
+        return {
+            "stage": stage,
+            "version": version,
+            **origin,
+            "sources": self.catalogue.fingerprint(dataset, self.split),
+        }
+
+    def run(self, stage: Stage, rows: pd.DataFrame | None = None) -> pd.DataFrame:
+        """A stage's table for the study's rows, or the given ones. Computes what is missing."""
+        rows = (self.rows() if rows is None else rows)[KEY]
+        specs = {name: self.spec(stage, name) for name in rows["dataset"].unique()}
+        origins = []
+        for name, spec in specs.items():
+            for origin, record in self._stored(spec).items():
+                table = record.table
+                # A row that failed is tried again.
+                table = table[table["failure"] == ""] if "failure" in table else table
+                origins += [] if self.refresh else [table.assign(dataset=name, origin=origin)]
+        have = pd.concat(origins).drop_duplicates(KEY) if origins else rows.head(0)
+        missing = rows[~pd.MultiIndex.from_frame(rows).isin(pd.MultiIndex.from_frame(have[KEY]))]
+        precisions = {name: self.precision(stage, name) or "" for name in set(missing["dataset"])}
+        wanted = missing["dataset"].map(precisions)
+        fresh = [
+            self._compute(stage, specs, part, str(precision) or None).assign(origin="computed")
+            for precision, part in missing.groupby(wanted.to_numpy())
+        ]
+        found = pd.concat([have, *fresh] if origins else fresh)
+        result = rows.merge(found, on=KEY, how="left", validate="many_to_one")
+        for name, part in result.groupby("dataset", sort=False):
+            flags = {
+                "failed": part.get("failure", pd.Series()) != "",
+                "truncated": part.get("truncated", pd.Series()),
+            }
+            counts = part["origin"].value_counts().to_dict() | {
+                k: int(v.sum()) for k, v in flags.items()
+            }
+            self._note(Use(specs[name], **counts))
+        return result.drop(columns="origin")
+
+    def precision(self, stage: Stage, dataset: str) -> str | None:
+        """The precision at which this stage's table for a dataset goes on, if one is stored."""
+        if self.refresh and os.environ.get("BCARE_PRECISION"):
+            return None
+        stored = self._stored(self.spec(stage, dataset))
+        return next((record.precision for record in stored.values()), None)
+
+    def generated(
+        self, stage: Stage, examples: pd.DataFrame, requests: Sequence[Request]
+    ) -> list[Reply]:
+        """The replies behind a stage's table, one per example, for another model's stage to read.
+
+        They come from the call cache, or are asked for again at that table's precision.
+        """
+        found: dict[int, Reply] = {}
+        wanted = {name: self.precision(stage, name) or "" for name in set(examples["dataset"])}
+        for precision, at in examples.groupby(examples["dataset"].map(wanted)).indices.items():
+            backend = models.backend(str(stage.model), str(precision) or None, generates=True)
+            replies = calls.ask(backend, [requests[i] for i in at], self.max_calls)
+            found.update(zip(at, replies, strict=True))
+        return [found[i] for i in range(len(requests))]
+
+    def _note(self, use: Use) -> None:
+        if not calls.in_dry_run():
+            self.uses.append(use)
+
+    def _save(self, record: Record) -> None:
+        if not calls.in_dry_run():
+            table_store.write(self.folder, record)
+
+    def _stored(self, spec: Spec) -> dict[str, Record]:
+        """The shipped record and our own, as far as they exist and share one precision."""
+        shipped, own = (
+            table_store.find(table_store.SHIPPED, spec),
+            table_store.find(self.folder, spec),
+        )
+        if shipped and own and own.precision != shipped.precision:
+            own = None
+        return {name: each for name, each in [("recorded", shipped), ("earlier", own)] if each}
+
+    def _compute(
+        self, stage: Stage, specs: dict[str, Spec], rows: pd.DataFrame, precision: str | None
+    ) -> pd.DataFrame:
+        compute_lock.take()
+        sources = [self.catalogue.load(name, self.split) for name in rows["dataset"].unique()]
+        examples = rows.merge(pd.concat(sources), on=KEY, validate="one_to_one")
+        costs: list[dict[str, Any]] = []
+        backend: Backend | None = None
+
+        def ask(requests: Sequence[Sequence[Request]]) -> list[list[Reply]]:
+            nonlocal backend
+            generates = any(isinstance(request, Generate) for each in requests for request in each)
+            backend = models.backend(str(stage.model), precision, generates)
+            grouped = calls.ask_each(backend, requests, self.max_calls)
+            for name, each in zip(examples["dataset"], grouped, strict=True):
+                costs.extend({"dataset": name, **calls.cost(reply)} for reply in each)
+            return grouped
+
+        start = time.perf_counter()
+        table = examples[KEY].join(stage.compute(examples, ask).reset_index(drop=True))
+        each_took = (time.perf_counter() - start) / len(table)
+        hardware, precision = (backend.hardware, backend.precision) if backend else (None, None)
+        for name, part in table.groupby("dataset", sort=False):
+            cost = {"seconds": each_took * len(part)}
+            if any(each["dataset"] == name for each in costs):
+                cost = pd.DataFrame(costs).groupby("dataset").sum().loc[name].to_dict()
+            run = table_store.run(hardware, rows=len(part), **cost)
+            new = Record(specs[name], part.drop(columns="dataset"), precision, [run])
+            self._save(table_store.extended(table_store.find(self.folder, new.spec), new))
+        return table
+
+    def summary(self, function: Callable[..., pd.DataFrame], *arguments: Any) -> pd.DataFrame:
+        """`function(*arguments)`, for an analysis that needs texts or gold labels.
+
+        The result is stored under the function's code and its arguments, so with the defaults it
+        is read from the record and needs no source data. It must hold no text or gold label, and
+        the function must take all that it depends on as arguments. The index is dropped.
+        """
+        values = [
+            a.to_csv(lineterminator="\n", float_format="%.6g")
+            if isinstance(a, pd.DataFrame | pd.Series)
+            else a
+            for a in arguments
+        ]
+        spec = {
+            "stage": "summaries",
+            "name": function.__name__,
+            "code": digest(_moved.as_released(inspect.getsource(function)).split()),
+            "arguments": digest(values),
+            "sources": {
+                name: self.catalogue.fingerprint(name, self.split) for name in self.datasets
+            },
+        }
+        stored = not self.refresh and self._stored(spec)
+        table = self._whole(spec, function, *arguments)
+        self._note(Use(spec, **{next(iter(stored or ["computed"])): len(table)}))
+        return table
+
+    def _whole(
+        self, spec: Spec, function: Callable[..., pd.DataFrame], *arguments: Any
+    ) -> pd.DataFrame:
+        if not self.refresh and (stored := self._stored(spec)):
+            return next(iter(stored.values())).table
+        start = time.perf_counter()
+        table = function(*arguments).reset_index(drop=True)
+        run = table_store.run(None, rows=len(table), seconds=time.perf_counter() - start)
+        self._save(Record(spec, table, runs=[run]))
+        return table
+
+
+def _index(dataset: str, split: str) -> pd.DataFrame:
+    examples = datasets.load(dataset, split)
+    return examples[[*KEY, "target"]].assign(text_check=examples["text"].map(datasets.text_check))

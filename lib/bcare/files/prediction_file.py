@@ -1,0 +1,277 @@
+"""A user's file of predictions, checked from end to end before any model sees it."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bcare.errors import UserError
+from bcare.files import columns, per_class, tables
+from bcare.files.labels import LabelSet
+from bcare.scores import Floats
+
+MOST_CHARACTERS = {"text": 20_000, "target": 500}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a file cannot say for itself.
+
+    `labels` are names, or `code=name`; `meanings` describe them; `columns` gives a role's header;
+    `predictions` are the prediction columns; `target` stands for every row.
+    """
+
+    labels: Sequence[str] = ()
+    meanings: Mapping[str, str] = field(default_factory=dict)
+    columns: Mapping[str, str] = field(default_factory=dict)
+    predictions: Sequence[str] = ()
+    target: str = ""
+    encoding: str = "utf-8"
+
+    @classmethod
+    def parse(
+        cls,
+        labels: Sequence[str] = (),
+        descriptions: Sequence[str] = (),
+        columns: Sequence[str] = (),
+        target: str = "",
+        encoding: str = "utf-8",
+    ) -> "Layout":
+        """From `label=description` and `role=header`, as typed. Only `prediction` may repeat."""
+        roles = [(role.lower(), name) for role, name in _pairs(columns, "text=Body")]
+        # A list typed on a command line is split at every comma, those in a description too.
+        whole = re.sub("\n(?![^\n]*=)", ", ", "\n".join(descriptions)).splitlines()
+        meanings = dict(_pairs(whole, "refute=the text says that the claim is false"))
+        others = {role: name for role, name in roles if role != "prediction"}
+        predicted = [name for role, name in roles if role == "prediction"]
+        return cls(labels, meanings, others, predicted, target, encoding)
+
+
+def _pairs(items: Sequence[str], example: str) -> list[tuple[str, str]]:
+    if bare := [item for item in items if "=" not in item]:
+        raise UserError(f"{bare[0]!r} needs an equals sign, as in {example!r}.")
+    return [(item.partition("=")[0].strip(), item.partition("=")[2].strip()) for item in items]
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """A file's cells (`table`), and what they mean, row for row.
+
+    `tidy` has `id`, `target`, `text`, `prediction` and `gold`, with "" where the file has none, and
+    `headers` says where each came from. `others` holds further prediction columns. `evidence` and
+    `probabilities` have shape (n, k), if given. `notes` are things that the user should be told.
+    """
+
+    table: pd.DataFrame
+    tidy: pd.DataFrame
+    labels: LabelSet
+    headers: Mapping[str, str]
+    others: pd.DataFrame
+    evidence: Floats | None = None
+    probabilities: Floats | None = None
+    sources: tuple[Path, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def take(self, order: np.ndarray) -> "Predictions":
+        """The same rows in another order."""
+        frames = {name: getattr(self, name).take(order) for name in ("table", "tidy", "others")}
+        arrays = {name: getattr(self, name) for name in ("evidence", "probabilities")}
+        return replace(self, **frames, **{k: v[order] for k, v in arrays.items() if v is not None})
+
+
+def read(
+    file: Path | str,
+    layout: Layout | None = None,
+    needs: Collection[str] = (),
+    evidence: Path | str | None = None,
+) -> Predictions:
+    """Read and check a file. It must have predictions, and a column for each role in `needs`.
+
+    Evidence comes from the file `evidence`, joined on id, or else from the file's own columns.
+    "verifiable" in `needs` asks for a target and a text if there is no evidence.
+    """
+    layout = layout or Layout()
+    table, headers, others = _open(file, layout)
+    rated, rated_headers = table, headers
+    if evidence:
+        ids = {role: name for role, name in layout.columns.items() if role in ("id", "target")}
+        rated = tables.read(evidence, columns.expected(ids.values()), layout.encoding)
+        there = {role: name for role, name in ids.items() if columns.matching(rated, [name], role)}
+        rated_headers = columns.roles(
+            list(rated), dict.fromkeys(["text", "prediction", "gold"], "") | there
+        )
+    has_evidence = bool(evidence) or len(per_class.classes(table, "evidence")) > 1
+    needs = {*needs, "prediction", *(["id"] if evidence else [])}
+    needs |= {"target", "text"} if "verifiable" in needs and not has_evidence else set()
+    if layout.target:
+        table, headers = _with_target(table, headers, layout.target)
+    _require(table, headers, needs, file)
+    labels = (
+        LabelSet.parse(layout.labels)
+        if layout.labels
+        else per_class.label_set(rated, table, table[headers["prediction"]])
+    ).described(layout.meanings)
+    tidy, notes = _tidy(table, headers, labels, needs)
+    values = (
+        _joined(tidy, rated, rated_headers, labels, Path(evidence))
+        if evidence
+        else per_class.evidence(table, labels)
+    )
+    if values is None and "verifiable" in needs:
+        _require(table, headers, {"target", "text"}, file)
+    return Predictions(
+        table,
+        tidy,
+        labels,
+        headers,
+        pd.DataFrame({name: _predicted(table[name], labels) for name in others}, index=table.index),
+        values,
+        # In a ranked file, they belong to the prediction column whose results have no suffix.
+        None
+        if f"risk_{headers['prediction']}" in table
+        else per_class.probabilities(table, labels),
+        tuple(Path(each).expanduser() for each in (file, evidence) if each),
+        notes,
+    )
+
+
+def _open(file: Path | str, layout: Layout) -> tuple[pd.DataFrame, dict[str, str], list[str]]:
+    named = [*layout.columns.values(), *layout.predictions]
+    table = tables.read(file, columns.expected(filter(None, named)), layout.encoding)
+    predicted = [columns.named(list(table), name, "prediction") for name in layout.predictions]
+    first, *others = dict.fromkeys(predicted or [""])
+    chosen = dict(layout.columns) | ({"prediction": first} if first else {})
+    return table, columns.roles(list(table), chosen, others), others
+
+
+def _with_target(
+    table: pd.DataFrame, headers: dict[str, str], target: str
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    if header := headers.get("target"):
+        differs = ~table[header].str.strip().isin(["", target.strip()])
+        tables.refuse(table[header], differs, "leave out --target, or remove the column")
+    header = header or ("target" if "target" not in table else "given target")
+    return table.assign(**{header: target}), headers | {"target": header}
+
+
+def _require(
+    table: pd.DataFrame, headers: Mapping[str, str], needs: set[str], file: Path | str
+) -> None:
+    if missing := [role for role in columns.NAMES if role in needs and role not in headers]:
+        cure = " ".join(f"--column {role}=NAME" for role in missing)
+        cure += ", or give one target for all rows with --target" * ("target" in missing)
+        raise UserError(
+            f"{file} has no {' and no '.join(map(repr, missing))} column, only "
+            f"{columns.listed(list(table))}: add it, or say which it is with {cure}."
+        )
+    for role, most in MOST_CHARACTERS.items():
+        if role in headers:
+            cells = table[headers[role]]
+            tables.refuse(
+                cells, cells.str.len() > most, f"cut it to the limit of {most:,} characters"
+            )
+            if role in needs:
+                tables.refuse(cells, cells.str.strip() == "", "fill it in, or remove the row")
+
+
+def _predicted(cells: pd.Series, labels: LabelSet) -> pd.Series:
+    names = labels.read(cells)
+    tables.refuse(cells, names == "", f"write one of {labels}, or remove the row")
+    return names
+
+
+def _tidy(
+    table: pd.DataFrame, headers: Mapping[str, str], labels: LabelSet, needs: set[str]
+) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    cells = {role: table[headers[role]] if role in headers else "" for role in columns.NAMES}
+    tidy = pd.DataFrame(cells, index=table.index)
+    tidy["id"], tidy["target"] = spaced(tidy["id"]), spaced(tidy["target"])
+    tidy["prediction"] = _predicted(table[headers["prediction"]], labels)
+    if "gold" in headers:
+        tidy["gold"] = (labels.read if "gold" in needs else labels.recognise)(
+            table[headers["gold"]]
+        )
+    rounded = tidy["id"].str.fullmatch(r"[0-9](?:[.,][0-9]+)?[eE]\+[0-9]+")
+    if "id" in needs:
+        cure = "a join needs each row's whole id, so restore it and save the column as text"
+        tables.refuse(table[headers["id"]], rounded | (tidy["id"] == ""), cure)
+    _check_distinct(tidy.loc[~rounded & (tidy["id"] != ""), ["id", "target"]])
+    notes = [
+        f"A spreadsheet has rounded some ids, as {each} in row {row}."
+        for row, each in tidy["id"][rounded].head(1).items()
+    ]
+    if "gold" in headers:
+        gold = table[headers["gold"]]
+        notes += [
+            f"Cells of {gold.name!r} that are none of {labels} are not gold labels, such as "
+            f"{tables.cells.quoted(each)} in row {row}."
+            for row, each in gold[(tidy["gold"] == "") & (gold.str.strip() != "")].head(1).items()
+        ]
+    return tidy, (*notes, *_swallowed(table, headers, labels))
+
+
+def _swallowed(table: pd.DataFrame, headers: Mapping[str, str], labels: LabelSet) -> list[str]:
+    """A note on the first text that holds what looks like another row of its file.
+
+    Two stray quotation marks make valid CSV of all that lies between them.
+    """
+    if "text" not in headers:
+        return []
+    texts = table[headers["text"]]
+    texts = texts[texts.str.contains("\n", regex=False)]
+    if texts.empty:
+        return []
+    written = "|".join(map(re.escape, {*labels.names, *table[headers["prediction"]].unique()}))
+    as_cell = f"[,;|](?:{written})[,;|\n]|\n(?:{written})[,;|]"
+    return [
+        f"The text in row {row} seems to hold another row: if a stray quotation mark has joined "
+        "them, remove it and start again."
+        for row in texts.index[texts.str.contains(as_cell, case=False)][:1]
+    ]
+
+
+def spaced(cells: pd.Series) -> pd.Series:
+    """Text with plain spaces between its words, and none around them."""
+    return cells.str.replace("\xa0", " ").str.strip()
+
+
+def _check_distinct(keys: pd.DataFrame, where: str = "") -> None:
+    """One id may come once per target."""
+    if len(twice := keys[keys.duplicated()]):
+        first, second = keys.index[(keys == twice.iloc[0]).all(axis=1)][:2]
+        raise UserError(
+            f"Rows {first} and {second}{where} both have id {twice['id'].iloc[0]}: "
+            "remove one, or give it an id of its own."
+        )
+
+
+def _joined(
+    tidy: pd.DataFrame,
+    rated: pd.DataFrame,
+    headers: Mapping[str, str],
+    labels: LabelSet,
+    file: Path,
+) -> Floats:
+    """Each row's evidence from another file, by id, and by target too if both files have one."""
+    _require(rated, headers, {"id"}, file)
+    try:
+        values = per_class.evidence(rated, labels)
+    except UserError as error:
+        raise UserError(f"{file}: {error}") from error
+    if values is None:
+        raise UserError(f"{file} needs a column evidence_<label> for each of {labels}.")
+    on = ["id", "target"] if "target" in headers and (tidy["target"] != "").any() else ["id"]
+    keys = pd.DataFrame({role: spaced(rated[headers[role]]) for role in on})
+    _check_distinct(keys, f" of {file}")
+    if on == ["id"] and len(twice := tidy["id"][tidy["id"].duplicated()]):
+        raise UserError(f"The id {twice.iloc[0]} has two targets, so {file} needs a target column.")
+    positions = tidy[on].merge(keys.assign(at=range(len(keys))), how="left")["at"]
+    if len(lost := tidy["id"][positions.isna().to_numpy()]):
+        raise UserError(
+            f"{file} has no evidence for {len(lost):,} of the rows, first for id {lost.iloc[0]} in "
+            f"row {lost.index[0]}: make the {' and '.join(on)} match, or add an empty row for it."
+        )
+    return np.asarray(values[positions.to_numpy(dtype=int)])

@@ -1,0 +1,1 @@
+"""Answer each request to a model once."""

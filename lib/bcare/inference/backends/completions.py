@@ -1,0 +1,180 @@
+"""Requests as chat-completion bodies, and what can be read from the answers. No network."""
+
+import json
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from bcare.inference import ratings
+from bcare.inference.cache import digest
+from bcare.inference.calls import Generate, Reply, Request, Score, Trace
+
+# Room for a label of several tokens, after an opening such as "**".
+LABEL_TOKENS = 8
+TOP_LOGPROBS = 20
+# Servers write this, or less, for a probability of zero.
+ZERO = -9999
+# The most probability that may fit several labels, as a share of what fits exactly one.
+UNCLEAR_SHARE = 0.01
+# No server's context holds fewer words, so a shorter prompt is never cut.
+SMALLEST_CONTEXT = 1000
+
+
+class Unusable(Exception):
+    """An answer that gives no result. `retry` says whether asking again could help."""
+
+    def __init__(self, reason: str, retry: bool = False) -> None:
+        super().__init__(reason)
+        self.retry = retry
+
+
+def dig(value: Any, *path: str | int) -> Any:
+    """The part of a JSON value at `path`, or None, since any level of an answer may be null."""
+    try:
+        for step in path:
+            value = value[step]
+    except (KeyError, IndexError, TypeError):
+        return None
+    return value
+
+
+def bodies(model: str, request: Request) -> list[dict[str, Any]]:
+    """What to send: one body per sample, since many servers ignore `n`."""
+    message = request.prompt.message
+    body: dict[str, Any] = {"model": model, "messages": [{"role": "user", "content": message}]}
+    if isinstance(request, Score):
+        body |= {"temperature": 0.0, "top_p": 1.0, "max_tokens": LABEL_TOKENS}
+        return [body | {"logprobs": True, "top_logprobs": TOP_LOGPROBS}]
+    body |= {name: getattr(request, name) for name in ("temperature", "top_p", "max_tokens")}
+    if request.schema:
+        schema = {"name": "ratings", "strict": True, "schema": json.loads(request.schema)}
+        body["response_format"] = {"type": "json_schema", "json_schema": schema}
+    else:
+        body |= {"logprobs": True, "top_logprobs": 1}
+    if request.temperature == 0:
+        return [body] * request.samples
+    # Seeding from the message too keeps different prompts from sharing their random numbers.
+    seeds = (int(digest([request.seed, i, message])[:7], 16) for i in range(request.samples))
+    return [body | {"seed": seed} for seed in seeds]
+
+
+def read(request: Request, completion: Any) -> Reply:
+    """One completion as a reply, in which every value but `truncated` is a list.
+
+    The reply keeps the raw answer in `texts`, and who gave it in `served_by`.
+    """
+    choice = dig(completion, "choices", 0)
+    text, ending = dig(choice, "message", "content"), dig(choice, "finish_reason")
+    steps = _listed(dig(choice, "logprobs", "content"))
+    try:
+        if ending == "content_filter" or dig(choice, "message", "refusal"):
+            raise Unusable("the model refused to answer", retry=True)
+        if not isinstance(text, str) or (ending == "length" and not text.strip()):
+            raise Unusable("the reply is empty", retry=True)
+        if isinstance(request, Score):
+            found = {"logprobs": _label_logprobs(steps, request.options)}
+        else:
+            found = _generated(request, text, steps, dig(completion, "usage", "completion_tokens"))
+    except Unusable as error:
+        if ending != "length" or not error.retry:
+            raise
+        budget = LABEL_TOKENS if isinstance(request, Score) else request.max_tokens
+        raise Unusable(
+            f"the model used its budget of {budget} tokens without finishing an answer, as one "
+            "that reasons first will"
+        ) from None
+    source = [dig(completion, "model"), dig(completion, "provider")]
+    # Ollama cuts a long prompt silently, and then counts fewer tokens than the prompt has words.
+    counted, words = dig(completion, "usage", "prompt_tokens"), len(request.prompt.message.split())
+    return found | {
+        "texts": [text],
+        "served_by": [" at ".join(str(each) for each in source if each)],
+        "truncated": type(counted) is int
+        and words > max(counted, SMALLEST_CONTEXT)
+        and counted > 0,
+    }
+
+
+def merged(samples: Sequence[Reply]) -> Reply:
+    """The replies to one request's bodies, as one reply."""
+    lists = [name for name in samples[0] if name != "truncated"]
+    reply: Reply = {name: [value for each in samples for value in each[name]] for name in lists}
+    return reply | {"truncated": any(each["truncated"] for each in samples)}
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _logprob(entry: Any) -> float:
+    value = dig(entry, "logprob")
+    return float(value) if type(value) in (int, float) and ZERO < value < 1 else -math.inf
+
+
+def _generated(request: Generate, text: str, steps: list[Any], counted: Any) -> Reply:
+    if request.schema:
+        try:
+            ratings.parse(text, request)
+        except ValueError as error:
+            raise Unusable(str(error), retry=True) from None
+    total = sum(map(_logprob, steps))
+    # A token that was generated cannot have probability zero, so its probability is unknown.
+    known = steps if math.isfinite(total) else []
+    reply: Reply = {
+        "logprobs": [total if known else None],
+        "lengths": [len(steps) or (counted if type(counted) is int else None)],
+    }
+    if isinstance(request, Trace):
+        reply["tokens"] = [[str(dig(step, "token") or "") for step in known]]
+        reply["token_logprobs"] = [list(map(_logprob, known))]
+    return reply
+
+
+def _opening(answer: str) -> str:
+    return re.sub(r"^[\s*`\"']+", "", answer).casefold()
+
+
+def _label_logprobs(steps: list[Any], options: Sequence[str]) -> list[float]:
+    """Each option's log-probability, from the alternatives listed along the greedy answer.
+
+    The answer is followed while it could still spell an option. Each alternative that leaves it
+    counts for the one option that it begins to spell, whatever its case or leading space.
+    """
+    if not _listed(dig(steps, 0, "top_logprobs")):
+        raise Unusable("the server gives no token probabilities, which this step needs")
+    words = [_opening(option) for option in options]
+    found, unclear = [0.0] * len(words), 0.0
+
+    def fitting(answer: str) -> list[int]:
+        start = _opening(answer)
+        return [
+            i
+            for i, word in enumerate(words)
+            if word.startswith(start) or re.match(re.escape(word) + r"\W", start)
+        ]
+
+    branches, said, reached = [], "", 1.0
+    for step in steps:
+        token, listed = dig(step, "token"), _listed(dig(step, "top_logprobs"))
+        if not isinstance(token, str) or not listed:
+            break
+        others = [each for each in listed if dig(each, "token") not in (token, None, "")]
+        branches += [(f"{said}{x['token']}", reached * math.exp(_logprob(x))) for x in others]
+        said, reached = said + token, reached * math.exp(_logprob(step))
+        if not any(len(words[i]) > len(_opening(said)) for i in fitting(said)):
+            break
+    for answer, probability in [*branches, (said, reached)]:
+        fits = fitting(answer) if _opening(answer) else []
+        if len(fits) == 1:
+            found[fits[0]] += probability
+        elif fits:
+            unclear += probability
+    if unclear > UNCLEAR_SHARE * sum(found):
+        raise Unusable(
+            f"the server's token probabilities cannot tell {', '.join(options)} apart; labels "
+            "that start with different letters avoid this"
+        )
+    if not any(found):
+        raise Unusable(f"none of {', '.join(options)} is among the model's likeliest tokens")
+    return [math.log(each) if each else -math.inf for each in found]

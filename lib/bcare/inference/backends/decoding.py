@@ -1,0 +1,224 @@
+"""Teacher forcing and sampling with a transformers network, causal or sequence-to-sequence."""
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, takewhile
+from typing import Any
+
+import torch
+from transformers import TopPLogitsWarper
+
+from bcare.inference.calls import Generate, Trace
+
+# Tokens in a batch, counting a shared prefix once per sequence, since its cache is copied.
+BATCH_TOKENS = 3072
+
+
+@dataclass
+class Answer:
+    """Token ids, their log-probabilities, and the middle layer's state as it chose the last.
+
+    Only a `Trace` has a state, and only if the answer goes on past its first token.
+    """
+
+    ids: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    state: list[float] = field(default_factory=list)
+
+
+class Network:
+    """Runs a batch of contexts, then extends them one token at a time."""
+
+    def __init__(self, module: Any) -> None:
+        self.module = module
+        self.causal = not module.config.is_encoder_decoder
+        accepted = inspect.signature(module.forward).parameters
+        self._cache_name = "cache" if "cache" in accepted else "past_key_values"
+        self._optional = {"position_ids", "logits_to_keep"} & set(accepted)
+        self._prefix = functools.lru_cache(maxsize=4)(self._read_prefix)
+        self._cache: Any = None
+        self._states: list[list[float]] = []
+        self._mask = self._encoded = torch.empty(0)
+
+    def batch_size(self, tokens: int) -> int:
+        """How many requests of this many tokens to run together."""
+        # Recurrent layers and sliding windows would count padding, which can double a sequence.
+        window = getattr(self.module.config.get_text_config(), "sliding_window", None)
+        if getattr(self.module, "_is_stateful", False) or (window and 2 * tokens > window):
+            return 1
+        return max(1, BATCH_TOKENS // tokens)
+
+    def _tensor(self, values: Any) -> torch.Tensor:
+        return torch.tensor(values, dtype=torch.long, device=self.module.device)
+
+    def _forward(self, ids: torch.Tensor, watch: bool = False) -> torch.Tensor:
+        inputs = {self._cache_name: self._cache, "use_cache": True}
+        if self.causal:
+            positions = (self._mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+            optional = {"position_ids": positions, "logits_to_keep": 1}
+            inputs |= {"input_ids": ids} | {name: optional[name] for name in self._optional}
+        else:
+            inputs |= {"decoder_input_ids": ids, "encoder_outputs": (self._encoded,)}
+        inputs |= {"output_hidden_states": True} if watch else {}
+        output = self.module(attention_mask=self._mask, **inputs)
+        layers = output.get("hidden_states" if self.causal else "decoder_hidden_states")
+        self._states = layers[len(layers) // 2][:, -1].tolist() if watch else []
+        self._cache = output[self._cache_name]
+        return torch.log_softmax(output.logits[:, -1].float(), dim=-1).cpu()
+
+    def _read_prefix(self, ids: tuple[int, ...]) -> Any:
+        self._cache, self._mask = None, self._tensor([[1] * len(ids)])
+        self._forward(self._tensor([ids]))
+        return self._cache
+
+    def _start(
+        self, contexts: list[list[int]], shared: list[int], texts: Sequence[str] = ()
+    ) -> torch.Tensor:
+        """Next-token log-probabilities after each context, shape (contexts, vocabulary)."""
+        if not self.causal:
+            width = max(map(len, contexts))
+            ids = self._tensor([each + [0] * (width - len(each)) for each in contexts])
+            self._mask = self._tensor([[1] * len(c) + [0] * (width - len(c)) for c in contexts])
+            self._encoded = self.module.get_encoder()(ids, attention_mask=self._mask)[0]
+            self._cache = None
+            first = self.module.generation_config.decoder_start_token_id
+            return self._forward(self._tensor([[first]] * len(contexts)))
+        n = _common([shared, *(each[:-1] for each in contexts)])
+        self._cache = copy.deepcopy(self._prefix(tuple(shared[:n]))) if n else None
+        self._mask = self._tensor([[1] * n])
+        rests, parents = [each[n:] for each in contexts], [0] * len(contexts)
+        if split := _stems(rests, texts):
+            stems, parents = split
+            self._extend([0] * len(stems), stems)
+            rests = [rest[len(stems[i]) :] for rest, i in zip(rests, parents, strict=True)]
+        return self._extend(parents, rests)
+
+    def _extend(
+        self, parents: list[int], pieces: list[list[int]], watch: bool = False
+    ) -> torch.Tensor:
+        """Extend sequence `parents[i]` by `pieces[i]`; sequences not named are dropped."""
+        if parents != list(range(len(self._mask))):
+            index = self._tensor(parents)
+            self._mask = self._mask[index]
+            if self._cache is not None:
+                self._cache.reorder_cache(index)
+            if not self.causal:
+                self._encoded = self._encoded[index]
+        # Padding goes before a piece, so that all sequences end together.
+        width = max(map(len, pieces))
+        if self.causal:
+            mask = self._tensor([[0] * (width - len(each)) + [1] * len(each) for each in pieces])
+            self._mask = torch.cat([self._mask, mask], dim=1)
+        return self._forward(self._tensor([[0] * (width - len(x)) + x for x in pieces]), watch)
+
+    @torch.inference_mode()
+    def score(
+        self,
+        contexts: list[list[int]],
+        shared: list[int],
+        options: list[list[int]],
+        texts: Sequence[str] = (),
+    ) -> list[list[float]]:
+        """Each option's summed log-probabilities after each context.
+
+        `texts` says what each context is about. A causal model reads a text once for all the
+        neighbouring contexts that have it.
+        """
+        logprobs = self._start(contexts, shared, texts)
+        totals = [[0.0] * len(options) for _ in contexts]
+        live = [(i, i, k) for i in range(len(contexts)) for k in range(len(options))]
+        for position in range(max(map(len, options))):
+            for slot, i, k in live:
+                totals[i][k] += float(logprobs[slot, options[k][position]])
+            if live := [each for each in live if len(options[each[2]]) > position + 1]:
+                tokens = [[options[k][position]] for _, _, k in live]
+                logprobs = self._extend([slot for slot, _, _ in live], tokens)
+                live = [(slot, i, k) for slot, (_, i, k) in enumerate(live)]
+        return totals
+
+    def generate(
+        self, contexts: list[list[int]], shared: list[int], how: Generate, seeds: list[int]
+    ) -> list[list[tuple[list[int], float]]]:
+        """For each context, `how.samples` pairs of token ids and their summed log-probability."""
+        drawn = self.trace(contexts, shared, how, seeds)
+        return [[(each.ids, sum(each.logprobs)) for each in answers] for answers in drawn]
+
+    @torch.inference_mode()
+    def trace(
+        self,
+        contexts: list[list[int]],
+        shared: list[int],
+        how: Generate,
+        seeds: list[int],
+        is_finished: Callable[[list[int]], bool] = lambda ids: False,
+    ) -> list[list[Answer]]:
+        """For each context, `how.samples` answers, each ending at a stop token or `is_finished`.
+
+        Every sample has its own generator, so it does not depend on the rest of the batch.
+        """
+        stop = torch.tensor(self.module.generation_config.eos_token_id or []).flatten().tolist()
+        n = how.samples
+        generators = [torch.Generator().manual_seed(s + k) for s in seeds for k in range(n)]
+        answers = [Answer() for _ in generators]
+        logprobs = self._start(contexts, shared)
+        live = [(j // n, j) for j in range(len(generators))]
+        for position in range(how.max_tokens):
+            choose = [_chooser(each, how) for each in logprobs]
+            for slot, j in live:
+                answers[j].ids.append(token := choose[slot](generators[j]))
+                answers[j].logprobs.append(float(logprobs[slot, token]))
+                answers[j].state = self._states[slot] if self._states else []
+            live = [
+                (slot, j)
+                for slot, j in live
+                if answers[j].ids[-1] not in stop and not is_finished(answers[j].ids)
+            ]
+            if not live or position + 1 == how.max_tokens:
+                break
+            # Samples that agree so far share one sequence.
+            steps = {j: (slot, answers[j].ids[-1]) for slot, j in live}
+            distinct = list(dict.fromkeys(steps.values()))
+            parents, tokens = [slot for slot, _ in distinct], [[token] for _, token in distinct]
+            logprobs = self._extend(parents, tokens, watch=isinstance(how, Trace))
+            live = [(distinct.index(step), j) for j, step in steps.items()]
+        return [answers[first : first + n] for first in range(0, len(answers), n)]
+
+
+def _common(sequences: Sequence[list[int]]) -> int:
+    """How many leading tokens all of these share."""
+    return len(list(takewhile(lambda ids: len(set(ids)) == 1, zip(*sequences, strict=False))))
+
+
+def _stems(
+    contexts: list[list[int]], texts: Sequence[str]
+) -> tuple[list[list[int]], list[int]] | None:
+    """The opening of each run of contexts about one text, and each context's place among those.
+
+    None if reading the openings apart would save no tokens, padding included.
+    """
+    runs = [list(run) for _, run in groupby(range(len(texts)), texts.__getitem__)]
+    if len(runs) in (0, len(contexts)):
+        return None
+    cuts = [_common([contexts[i][:-1] for i in run]) for run in runs]
+    spans = [max(len(contexts[i]) for i in run) for run in runs]
+    tail = max(span - cut for span, cut in zip(spans, cuts, strict=True))
+    cuts = [max(1, span - tail) for span in spans] if min(cuts) else []
+    if not cuts or len(runs) * max(cuts) + len(contexts) * tail >= len(contexts) * max(spans):
+        return None
+    stems = [contexts[run[0]][:cut] for run, cut in zip(runs, cuts, strict=True)]
+    return stems, [place for place, run in enumerate(runs) for _ in run]
+
+
+def _chooser(logprobs: torch.Tensor, how: Generate) -> Callable[[torch.Generator], int]:
+    """What draws the next token from these log-probabilities, for each sample in turn."""
+    if how.temperature == 0:
+        return lambda generator: int(logprobs.argmax())
+    logits = logprobs[None] / how.temperature
+    if how.top_p < 1:
+        nucleus: Any = TopPLogitsWarper(how.top_p)
+        logits = nucleus(None, logits)
+    weights = logits[0].softmax(-1)
+    return lambda generator: int(torch.multinomial(weights, 1, generator=generator))

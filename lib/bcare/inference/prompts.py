@@ -1,0 +1,135 @@
+"""The wording of every request. `benchmarks/choose_prompts.py` chose it on dev; it is frozen.
+
+Only the templates here are ever formatted, so braces in a text or target stay as they are.
+"""
+
+import html
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from bcare.inference.calls import Prompt, Score
+
+STANCE_WORDS = {"FAVOR": "favor", "AGAINST": "against", "NONE": "neutral"}
+SENTIMENT_WORDS = {"FAVOR": "positive", "AGAINST": "negative", "NONE": "neutral"}
+
+# Written by a model for this project; none is in a benchmark or in the classroom sample.
+DEMONSTRATIONS = (
+    (
+        "Proud to stand with her. She gets things done for people like us! #Vote",
+        "the mayor",
+        "FAVOR",
+    ),
+    ("Officials will publish the new figures on Monday, reports say.", "the sugar tax", "NONE"),
+    ("What a joke. He lies every time he opens his mouth. #Resign", "the governor", "AGAINST"),
+    (
+        "They call it safety but it is all about control. I will not comply.",
+        "the curfew",
+        "AGAINST",
+    ),
+    ("Only a fool would refuse one. They save lives, so just wear it.", "helmets", "FAVOR"),
+    ("Stuck in traffic again and I am so sick of this rain.", "free speech", "NONE"),
+)
+
+
+@dataclass(frozen=True)
+class Wording:
+    """A classification prompt. Its parts may name `{target}` and `{options}`."""
+
+    before: str
+    after: str
+    words: Mapping[str, str]
+    lead: str = ""
+    instruction: str = ""
+    demonstrations: bool = False
+
+
+# An encoder cannot reuse a shared prefix, so demonstrations would multiply its cost.
+ZERO_SHOT = Wording("Text: ", "\nIs the author's opinion of {target} {options}?", SENTIMENT_WORDS)
+FEW_SHOT = Wording(
+    "Text: ",
+    "\nTopic: {target}",
+    STANCE_WORDS,
+    lead="Stance:",
+    instruction="Give the author's stance on the topic: {options}.\n\n",
+    demonstrations=True,
+)
+# The paper's format: an instruction, no demonstrations, and the labels as they are spelt.
+INSTRUCTION = Wording(
+    "Decide which stance a text takes toward a target.\n\nTarget: {target}\nText: ",
+    "\n\nReply with one label and nothing else: {options}.",
+    {},
+)
+
+# Each class's question, and the answer that counts as evidence for it. Asked whether an author
+# is neutral, a small model did worse than chance on dev, so NONE is asked in reverse.
+QUESTIONS = {
+    "FAVOR": ("Does the author support {target}?", "Yes"),
+    "AGAINST": ("Is the author against {target}?", "Yes"),
+    "NONE": ("Does the author express an opinion about {target}?", "No"),
+}
+
+
+def clean(text: str) -> str:
+    """A text without links, HTML entities, SemEval's `#SemST` marker or runs of whitespace."""
+    return " ".join(re.sub(r"https?://\S+|#SemST\b", "", html.unescape(text)).split())
+
+
+def classify(target: str, text: str, labels: Sequence[str], wording: Wording) -> Score:
+    """Asks for the stance, with one option per label."""
+    words = tuple(wording.words.get(label, label) for label in labels)
+    options = f"{', '.join(words[:-1])} or {words[-1]}"
+
+    def prompt(target: str, text: str) -> Prompt:
+        before, after, lead = (
+            part.format(target=target, options=options)
+            for part in (wording.before, wording.after, wording.lead)
+        )
+        return Prompt(before, clean(text), after, lead)
+
+    opening = wording.instruction.format(options=options)
+    for shown_text, shown_target, label in DEMONSTRATIONS if wording.demonstrations else ():
+        if label in labels:
+            shown = prompt(shown_target, shown_text)
+            opening += f"{shown.message}\n{shown.lead} {wording.words[label]}\n\n"
+    asked = prompt(target, text)
+    return Score(Prompt(opening + asked.before, asked.text, asked.after, asked.lead), words)
+
+
+def read_label(answer: str, labels: Sequence[str], wording: Wording) -> str:
+    """The first label that a generated answer names, or "" if it names none."""
+    by_word = {label.lower(): label for label in labels}
+    by_word |= {wording.words.get(label, label).lower(): label for label in labels}
+    words = "|".join(map(re.escape, sorted(by_word, key=len, reverse=True)))
+    found = re.search(rf"(?<!\w)({words})(?!\w)", answer.lower())
+    return by_word[found[1]] if found else ""
+
+
+def yes_or_no(text: str, question: str, answer: str = "Yes") -> Score:
+    """Asks a question about a text. The first option is `answer` and the second its opposite."""
+    prompt = Prompt("Text: ", clean(text), f"\nQuestion: {question} Yes or no?")
+    return Score(prompt, ("Yes", "No") if answer == "Yes" else ("No", "Yes"))
+
+
+def blind_questions(target: str, text: str, labels: Sequence[str]) -> list[Score]:
+    """One yes-or-no question per class. There is no argument that could carry a prediction."""
+    asked = [QUESTIONS[label] for label in labels]
+    return [yes_or_no(text, question.format(target=target), answer) for question, answer in asked]
+
+
+def _label_line(target: str, shown: str) -> str:
+    return f"A classifier says the author's opinion of {target} is {SENTIMENT_WORDS[shown]}."
+
+
+def aware_questions(target: str, text: str, labels: Sequence[str], shown: str) -> list[Score]:
+    """The blind questions, each with one more line that gives a prediction."""
+    line = f"\n{_label_line(target, shown)}"
+    return [
+        replace(each, prompt=replace(each.prompt, after=line + each.prompt.after))
+        for each in blind_questions(target, text, labels)
+    ]
+
+
+def is_it_right(target: str, text: str, shown: str) -> Score:
+    """Asks whether a prediction is right."""
+    return yes_or_no(text, f"{_label_line(target, shown)} Is that right?")

@@ -1,0 +1,1 @@
+"""B-CARE's study of stance."""

@@ -1,0 +1,186 @@
+"""What the chapters that change one part of B-CARE share.
+
+An *arm* is one verifier with one family of base models. Methods are compared within an arm, where
+they have the same rows, and never across arms.
+"""
+
+import hashlib
+import zlib
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import pandas as pd
+
+from bcare import compare, scores, stats
+from bcare.experiment import datasets, frames
+from bcare.experiment.study import KEY, Study
+from bcare.inference.models import short_name
+from bcare.stance import baselines, evidence, risk_frames
+
+PART = "ablations"
+# Recorded tables hold the answers to these very labels, so this is not a chapter's `seed`.
+RANDOM_LABEL_SEED = 0
+# Programs may call it by this name too.
+load = risk_frames.load
+
+
+def random_labels(rows: pd.DataFrame) -> pd.DataFrame:
+    """`dataset`, `row` and a `prediction` drawn evenly from the dataset's labels, row for row.
+
+    An example's label is the same whichever other rows are asked for.
+    """
+
+    def draw(dataset: str, row: int) -> str:
+        labels = datasets.labels(dataset)
+        lot = hashlib.sha256(f"random label:{RANDOM_LABEL_SEED}:{dataset}:{row}".encode())
+        return labels[int(lot.hexdigest(), 16) % len(labels)]
+
+    return rows[KEY].assign(prediction=list(map(draw, rows["dataset"], rows["row"])))
+
+
+def panel(study: Study, size: int | str | None, part: str = PART) -> Study | None:
+    """The study cut down to the panel, or None if that has no rows.
+
+    A "recorded" panel has the rows of this `part` of the shipped study.
+    """
+    if size != "recorded":
+        rows = baselines.panel_rows(study, "all" if size is None else size)
+        return study.but(limit=rows) if rows else None
+    if not baselines.recorded_rows(study, part):
+        return None
+    return min(study, study.but(limit="recorded", part=part), key=lambda each: len(each.rows()))
+
+
+def record(study: Study, model: str) -> None:
+    """Make one model's calls for the panel: with labels shown, or on its own predictions."""
+    if model == evidence.LAPTOP:
+        evidence.aware(study, model, risk_frames.predictions(study, risk_frames.BASE_MODELS))
+        evidence.aware(study, model, random_labels(study.rows()))
+    else:
+        evidence.profiles(study, model)
+
+
+def under(rows: pd.DataFrame, profiles: pd.DataFrame) -> pd.DataFrame:
+    """Those of the rows that have one of these profiles, with its evidence and `B-CARE` anew.
+
+    The index is kept. A profile with a `prediction` serves only rows that predict the same.
+    """
+    on = [*KEY, *profiles.filter(items=["prediction"])]
+    rated = profiles.drop_duplicates(on).set_index(on).filter(like="evidence_")
+    keys = pd.MultiIndex.from_frame(rows[on])
+    joined = rows.drop(columns=rows.filter(like="evidence_").columns)
+    joined[rated.columns] = rated.reindex(keys).to_numpy(dtype=float)
+    joined = joined[keys.isin(rated.index)]
+    return joined.assign(**{"B-CARE": frames.score(scores.risk, joined)})
+
+
+@dataclass(frozen=True)
+class Arm:
+    """One verifier's rows for one family, and the AUROCs of the `methods` that they all have."""
+
+    verifier: str
+    family: str
+    rows: pd.DataFrame
+    methods: list[str]
+    aurocs: compare.Aurocs
+
+    @property
+    def name(self) -> str:
+        return f"{self.verifier}, {self.family}"
+
+    @property
+    def extent(self) -> str:
+        """The settings with a defined AUROC, and the examples, in words."""
+        count = self.aurocs.values.iloc[0].count() // len(self.methods)
+        examples = len(self.rows.drop_duplicates(KEY))
+        return f"{count} {self.family} setting{'' if count == 1 else 's'}, {examples:,} rows"
+
+
+def arms(
+    parts: Sequence[pd.DataFrame], methods: Sequence[str], resamples: int, seed: int
+) -> list[Arm]:
+    """Bootstrap each `verifier` and `family` of each frame, the LLMs first.
+
+    A method is left out for a verifier that lacks it on any row.
+    """
+    found = []
+    for frame in parts:
+        for verifier, rated in frame.groupby("verifier", sort=False):
+            held = [name for name in methods if name in rated and rated[name].notna().all()]
+            families = {str(family): rows for family, rows in rated.groupby("family")}
+            for family, aurocs in compare.bootstrap_each(families, held, resamples, seed).items():
+                found.append(Arm(str(verifier), family, families[family], held, aurocs))
+    return found
+
+
+def means(among: Sequence[Arm], paper: dict[str, float]) -> pd.DataFrame:
+    """The paper's mean AUROC for some methods, and beside it each arm's."""
+    ours = {
+        arm.name: {name: arm.aurocs.mean(name).estimate for name in arm.methods} for arm in among
+    }
+    return pd.DataFrame({"The paper's": paper} | ours).loc[list(paper)].rename_axis("Mean AUROC")
+
+
+def leads(among: Sequence[Arm], method: str, rivals: Sequence[str]) -> pd.DataFrame:
+    """A method's mean lead over each `rival` in each `arm`: `estimate`, `low` and `high`."""
+    return pd.DataFrame(
+        {"arm": arm.name, "rival": rival, **asdict(arm.aurocs.mean(method, rival))}
+        for arm in among
+        for rival in rivals
+        if rival in arm.methods
+    )
+
+
+def findings(among: Sequence[Arm], method: str, rival: str) -> str:
+    """A Markdown list of a method's mean lead in each arm, and the settings in which it leads."""
+    lines = []
+    for arm in (arm for arm in among if rival in arm.methods):
+        gaps = arm.aurocs.by_setting(method, rival)
+        lines.append(
+            f"- **{arm.verifier}**, {arm.extent}: {arm.aurocs.mean(method, rival):+.3f}. Ahead in "
+            f"{(gaps['estimate'] > 0).sum()}, clearly ahead in {(gaps['low'] > 0).sum()} and "
+            f"clearly behind in {(gaps['high'] < 0).sum()}."
+        )
+    return "\n".join(lines)
+
+
+def judge(
+    among: Sequence[Arm],
+    verifier: str,
+    method: str,
+    rival: str,
+    claim: str = "greater",
+    missing: str = "not recorded",
+) -> dict[str, str]:
+    """Our side of a `notebook.Claim`: on the verifier's LLM settings if it has any.
+
+    The verdict is `missing` if none of its arms has the rival.
+    """
+    name = short_name(verifier)
+    able = [arm for arm in among if arm.verifier == name and rival in arm.methods]
+    if not able:
+        return {"verifier": name, "ours": "–", "verdict": missing, "rows": "–"}
+    arm = min(able, key=lambda arm: arm.family != "LLM")
+    lead = arm.aurocs.mean(method, rival)
+    verdict = compare.verdict(lead, claim)
+    return {"verifier": name, "ours": f"{lead:+.3f}", "verdict": verdict, "rows": arm.extent}
+
+
+def pooled_means(
+    rows: pd.DataFrame, values: pd.DataFrame, resamples: int, seed: int
+) -> dict[str, stats.Interval]:
+    """The mean of each column of `values`, which has the index of `rows`. NaN is left out.
+
+    Examples are resampled within each dataset, so all base models' rows for one move together.
+    """
+    totals = np.zeros((2, values.shape[1], 1 + resamples))
+    for dataset, part in rows.groupby("dataset"):
+        examples = values.loc[part.index].groupby(part["row"])
+        sums = np.stack([examples.sum().T, examples.count().T]).astype(float)
+        lot = [seed, zlib.crc32(str(dataset).encode())]
+        draws = [sums @ counts for counts in stats.resample_counts(sums.shape[2], resamples, lot)]
+        totals += np.concatenate([sums.sum(axis=2, keepdims=True), *draws], axis=2)
+    with np.errstate(invalid="ignore"):
+        ratios = zip(values, totals[0] / totals[1], strict=True)
+    return {str(name): stats.interval(ratio[0], ratio[1:]) for name, ratio in ratios}

@@ -1,0 +1,282 @@
+"""The paper's 14 methods as columns of one frame, and what each of them costs."""
+
+import functools
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from bcare import baseline_scores, compare, scores
+from bcare.errors import UserError
+from bcare.experiment import coverage, datasets, frames, stages, table_store
+from bcare.experiment.study import KEY, Study
+from bcare.inference import models
+from bcare.stance import (
+    baseline_stages,
+    classifiers,
+    entailment,
+    evidence,
+    large_verifier,
+    risk_frames,
+)
+
+PART = "baselines"
+# Rows per dataset in the full study's panel.
+PANEL_SIZE = 400
+METHODS = (
+    "MSP",
+    "p(True)",
+    "Self-Verification",
+    "Predictive Entropy",
+    "Label Entropy",
+    "Variation Ratio",
+    "Semantic Entropy",
+    "Evidential Semantic Entropy",
+    "Same-Model Evidence",
+    "Cross-Model Disagreement",
+    "Evidence-Label Disagreement",
+    "Direct Verification",
+    "Prediction-Aware Evidence",
+    "B-CARE",
+)
+# These need no call beyond the predictions and the blind profiles. The rest run on the panel.
+FREE = (
+    "MSP",
+    "Predictive Entropy",
+    "Cross-Model Disagreement",
+    "Evidence-Label Disagreement",
+    "B-CARE",
+)
+# The free methods' calls are repeated on a few rows beside the costly ones, so that every method's
+# seconds come from one machine and precision.
+_TIMING, _TIMED_ROWS = "timing", 25
+
+
+def recorded_rows(study: Study, part: str = PART) -> int:
+    """The panel rows per dataset that a part has recorded. Only the benchmarks have any."""
+    return coverage.rows(part) if set(study.datasets) <= set(datasets.BENCHMARKS) else 0
+
+
+def panel_rows(study: Study, size: int | str) -> int:
+    """Rows per dataset for the costly methods: a number, "all" or "recorded", within the study."""
+    available = int(study.rows().groupby("dataset").size().max())
+    wanted = {"all": available, "recorded": recorded_rows(study)}.get(str(size), size)
+    if type(wanted) is not int or wanted < 0:
+        raise UserError(f'panel_size must be a whole number, "all" or "recorded", not {size!r}.')
+    return min(wanted, available)
+
+
+def _column(table: pd.DataFrame, name: str) -> pd.Series:
+    """A stage's column, which a table lacks if all its rows failed."""
+    return table.reindex(columns=[name])[name].astype(float)
+
+
+def from_base_model(
+    study: Study, model: str, shown: pd.DataFrame, entailer: str = entailment.MODEL, seed: int = 0
+) -> pd.DataFrame:
+    """The six risks that come from a language model's samples and its view of its own answers.
+
+    `shown` has its `prediction` for each `dataset` and `row`, and the result has the same index.
+    """
+    counts = study.run(baseline_stages.samples(study, model, seed), shown)
+    counts["prediction"] = shown["prediction"].to_numpy()
+    asked = {
+        "p(True)": functools.partial(baseline_stages.p_true, study, model, seed=seed),
+        "Self-Verification": functools.partial(baseline_stages.self_verification, study, model),
+    }
+    risks = pd.DataFrame(
+        {
+            method: expit(-_column(stages.showing(study, stage, shown), "logodds"))
+            for method, stage in asked.items()
+        }
+    )
+    risks["Label Entropy"] = frames.score(
+        lambda values, _: baseline_scores.label_entropy(values), counts, "count"
+    )
+    risks["Variation Ratio"] = frames.score(
+        lambda values, _: baseline_scores.variation_ratio(values, baseline_stages.SAMPLES),
+        counts,
+        "count",
+    )
+    # One dataset at a time, since one whose samples all agree makes no call and has no cost.
+    stage = baseline_stages.meanings(study, model, entailer, seed)
+    meanings = pd.concat(study.run(stage, rows) for _, rows in shown.groupby("dataset"))
+    meanings = shown[KEY].merge(meanings, how="left")
+    risks["Semantic Entropy"] = _column(meanings, "semantic_entropy")
+    risks["Evidential Semantic Entropy"] = _column(meanings, "evidential_entropy")
+    return risks.fillna(np.inf).set_axis(shown.index)
+
+
+def from_shown_verifier(study: Study, verifier: str, shown: pd.DataFrame) -> pd.DataFrame:
+    """The two risks from a verifier that sees each `prediction`, with the index of `shown`.
+
+    A small verifier's P(yes) is centred on dev for each shown label, and cut like its evidence.
+    """
+    stage = functools.partial(baseline_stages.direct, study, verifier)
+    table = stages.showing(study, stage, shown)
+    correct = _column(table, "evidence_correct")
+    if not stages.in_paper_style(study, verifier):
+        for (dataset, label), rows in table[table["failure"] == ""].groupby(
+            ["dataset", "prediction"]
+        ):
+            leaning = stages.leaning(study, stage(label), dataset)["logodds"]
+            correct[rows.index] = evidence.on_scale(rows["logodds"].to_numpy() - leaning, "ordinal")
+    aware = evidence.aware(study, verifier, shown)
+    risks = {
+        "Direct Verification": (3 - correct).fillna(np.inf),
+        "Prediction-Aware Evidence": frames.score(scores.risk, aware),
+    }
+    return pd.DataFrame(risks).set_axis(shown.index)
+
+
+def _costly(
+    study: Study, model: str, shown: pd.DataFrame, entailer: str, seed: int
+) -> pd.DataFrame:
+    own = risk_frames.with_evidence(shown[[*KEY, "prediction"]], evidence.profiles(study, model))
+    risks = from_base_model(study, model, shown, entailer, seed)
+    return risks.assign(**{"Same-Model Evidence": own["B-CARE"].to_numpy()})
+
+
+def load(
+    study: Study,
+    base_models: Sequence[str],
+    verifier: str,
+    panel_size: int | str = "recorded",
+    entailer: str = entailment.MODEL,
+    sampling_seed: int = 0,
+) -> pd.DataFrame:
+    """Like `risk_frames.load`, with a column for each of the 14 methods, and the flag `in_panel`.
+
+    A risk is infinite where a call failed. It is NaN where the method was not run: outside the
+    panel, or for a model that cannot be asked, as TF-IDF and the recorded large verifier cannot.
+    Cross-Model Disagreement consults the language models other than the base model.
+    """
+    size = panel_rows(study, panel_size)
+    frame = risk_frames.predictions(study, base_models)
+    frame = frame.reindex(columns=frame.columns.union(METHODS, sort=False))
+    frame["in_panel"] = frame.groupby(["dataset", "model"]).cumcount() < size
+    llms = {models.short_name(model): model for model in base_models if model != classifiers.TFIDF}
+    labels = frame.pivot(index=KEY, columns="model", values="prediction")
+    for name, rows in frame.groupby("model", sort=False):
+        if others := [other for other in llms if other != name]:
+            theirs = labels.loc[pd.MultiIndex.from_frame(rows[KEY]), others]
+            risk = baseline_scores.cross_model_disagreement(rows["prediction"], theirs)
+            frame.loc[rows.index, "Cross-Model Disagreement"] = risk
+        if size and name in llms:
+            shown = rows[rows["in_panel"]]
+            frame.update(_costly(study.but(limit=size), llms[name], shown, entailer, sampling_seed))
+    parts = []
+    for each in risk_frames.verifiers(study, verifier):
+        part = risk_frames.with_evidence(frame, evidence.profiles(study, each))
+        part["Evidence-Label Disagreement"] = part["B-CARE"].where(
+            np.isinf(part["B-CARE"]), (part["B-CARE"] >= 0).astype(float)
+        )
+        if size and each != large_verifier.NAME:
+            part.update(from_shown_verifier(study, each, part[part["in_panel"]]))
+        for method in METHODS:
+            part[method] = part[method].mask(
+                part[method].notna() & (part["prediction"] == ""), np.inf
+            )
+        parts.append(part.assign(verifier=models.short_name(each)))
+    return pd.concat(parts, ignore_index=True)
+
+
+def scored(frame: pd.DataFrame) -> list[str]:
+    """The methods that have a risk for every one of these rows, in the paper's order."""
+    return [method for method in METHODS if frame[method].notna().all()]
+
+
+def beats_all(aurocs: compare.Aurocs, method: str, rivals: Sequence[str]) -> tuple[str, str]:
+    """The verdict on a method's mean AUROC being above every rival's, and the deciding lead."""
+    leads = {rival: aurocs.mean(method, minus=rival) for rival in rivals}
+    order = ["does not hold", "inconclusive", "holds"]
+    nearest = min(leads, key=lambda x: (order.index(compare.verdict(leads[x])), leads[x].estimate))
+    return compare.verdict(leads[nearest]), f"{leads[nearest]:+.3f} against {nearest}"
+
+
+def status(study: Study, panel_size: int | str) -> str:
+    """A paragraph on which rows the costly methods cover, and how to cover more."""
+    if size := panel_rows(study, panel_size):
+        rows = len(study.but(limit=size).rows())
+        return (
+            f"The costly methods run on a **panel** of {rows:,} examples, the first {size:,} of "
+            "each dataset. Raising `panel_size` adds only the calls that are missing."
+        )
+    costly = [method for method in METHODS if method not in FREE]
+    why = "are not recorded for these rows" if panel_size == "recorded" else "were not asked for"
+    return (
+        f"**{len(costly)} of the {len(METHODS)} methods {why}**: {', '.join(costly)}. They need "
+        "hours of further model calls, and no result is claimed for them here. To run them, set "
+        "`panel_size` to a number of rows per dataset and raise `max_calls`."
+    )
+
+
+def record(study: Study, model: str) -> None:
+    """Make one model's calls for the default study's panel, as verifier or as base model."""
+    if model == evidence.LAPTOP:
+        from_shown_verifier(study, model, risk_frames.predictions(study, risk_frames.BASE_MODELS))
+        free = evidence.questions(model)
+    else:
+        _costly(study, model, risk_frames.predictions(study, [model]), entailment.MODEL, 0)
+        free = classifiers.classification(study, model)
+    study.run(replace(free, name=_TIMING), study.rows().groupby("dataset").head(_TIMED_ROWS))
+
+
+def _per_row(study: Study, specs: Collection[table_store.Spec]) -> pd.Series:
+    """Calls and seconds per row, from the manifests of these tables or of their timed repeats."""
+    found = [
+        table_store.find(folder, spec | {"stage": _TIMING}) or table_store.find(folder, spec)
+        for spec in specs
+        for folder in {table_store.SHIPPED, study.folder}
+    ]
+    runs = [run["cost"] for record in found if record for run in record.runs]
+    total = pd.DataFrame(runs, columns=["rows", "calls", "seconds"], dtype=float).sum()
+    return total[["calls", "seconds"]] / total["rows"]
+
+
+def costs(study: Study, llms: Sequence[str], verifier: str) -> pd.DataFrame:
+    """Each method's `calls` and `seconds` per prediction, the prediction's own included.
+
+    They are means over the language models, from the manifests of the tables that `load` used,
+    and NaN for a method whose tables it did not use. No saving from reuse is counted.
+    """
+    specs = {str(use.spec): use.spec for use in study.uses}.values()
+    used = [x for x in specs if x.get("dataset") in study.datasets and x["split"] == study.split]
+
+    def spent(model: str, *names: str) -> pd.Series:
+        pin = {} if model == large_verifier.NAME else models.pin(model)
+        # The entailment model's work is charged to the model that was sampled.
+        own = [x for x in used if pin and pin.items() <= x.get("samples", x).items()]
+        return _per_row(study, [spec for spec in own if spec["stage"] in names])
+
+    predicting = {
+        model: _per_row(
+            study,
+            [study.spec(classifiers.classification(study, model), name) for name in study.datasets],
+        )
+        for model in llms
+    }
+    blind = spent(verifier, "evidence", "ratings")
+    shared = {
+        "Evidence-Label Disagreement": blind,
+        "Direct Verification": spent(verifier, "direct_evidence", "direct_ratings"),
+        "Prediction-Aware Evidence": spent(verifier, "aware_evidence", "aware_ratings"),
+        "B-CARE": blind,
+    }
+    tables = []
+    for model, own in predicting.items():
+        sampling = spent(model, "samples")
+        clustering = sampling + spent(model, "meanings")
+        extra = shared | {
+            **dict.fromkeys(["MSP", "Predictive Entropy"], 0 * own),
+            "p(True)": spent(model, "p_true"),
+            "Self-Verification": spent(model, "self_verification"),
+            **dict.fromkeys(["Label Entropy", "Variation Ratio"], sampling),
+            **dict.fromkeys(["Semantic Entropy", "Evidential Semantic Entropy"], clustering),
+            "Same-Model Evidence": spent(model, "evidence", "ratings"),
+            "Cross-Model Disagreement": sum(predicting.values()) - own,
+        }
+        tables.append(pd.DataFrame(extra).T + own)
+    return (sum(tables[1:], tables[0]) / len(tables)).loc[list(METHODS)]

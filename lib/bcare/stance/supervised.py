@@ -1,0 +1,60 @@
+"""The supervised base model: TF-IDF and logistic regression, one model per target."""
+
+import pandas as pd
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+
+from bcare.errors import UserError
+from bcare.experiment import datasets, frames
+from bcare.experiment.table_store import Spec
+
+FOLDS = 5
+# SemEval's small trial file, which is not trained on, starts at this row of the train split.
+_SEMEVAL_TRIAL = 2814
+
+
+def recipe(dataset: str) -> Spec:
+    """The model's settings and the hashes of all that it may be fitted on."""
+    splits = datasets.describe(dataset).files
+    fitted_on = {split: datasets.fingerprint(dataset, split) for split in splits if split != "test"}
+    return {"word_ngrams": [1, 2], "sublinear_tf": True, "C": 10, "fitted_on": fitted_on}
+
+
+def _training(dataset: str, split: str) -> pd.DataFrame:
+    if split == "train":
+        raise UserError("The TF-IDF model is fitted on the train split: choose dev or test.")
+    # These two have little training data, so dev joins it, except when dev is being predicted.
+    with_dev = dataset in ("semeval", "vaccines") and split == "test"
+    rows = pd.concat(datasets.load(dataset, each) for each in ["train", "dev"][: 1 + with_dev])
+    return rows[rows["row"] < _SEMEVAL_TRIAL].sort_values("row") if dataset == "semeval" else rows
+
+
+def _prepare(text: str) -> str:
+    return text.replace("#SemST", "").lower()
+
+
+def _predict(training: pd.DataFrame, examples: pd.DataFrame) -> pd.DataFrame:
+    model = make_pipeline(
+        TfidfVectorizer(preprocessor=_prepare, ngram_range=(1, 2), sublinear_tf=True),
+        LogisticRegression(C=10, max_iter=1000),
+    ).fit(training["text"], training["gold"])
+    columns = frames.class_columns("p", model.classes_)
+    return pd.DataFrame(model.predict_proba(examples["text"]), examples.index, columns)
+
+
+def probabilities(examples: pd.DataFrame, split: str) -> pd.DataFrame:
+    """`p_<label>` for each example. A dataset with no train split is predicted out of fold."""
+    parts = []
+    for (dataset, target), rows in examples.groupby(["dataset", "target"]):
+        if "train" in datasets.describe(dataset).files:
+            training = _training(dataset, split)
+            parts.append(_predict(training[training["target"] == target], rows))
+            continue
+        pool = datasets.load(dataset).query("target == @target")
+        for fold, held_out in rows.groupby(rows["row"] % FOLDS):
+            parts.append(_predict(pool[pool["row"] % FOLDS != fold], held_out))
+    table = pd.concat(parts).loc[examples.index]
+    return table.filter(items=frames.class_columns("p", datasets.LABELS)).assign(
+        truncated=False, failure=""
+    )

@@ -1,0 +1,1 @@
+"""From a user's predictions to a ranking."""

@@ -1,0 +1,214 @@
+"""From predictions and their evidence to a ranked table. `reopening.read` reads one back."""
+
+import functools
+import hashlib
+import re
+import shlex
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from bcare import error_model, metrics, priorities, scores
+from bcare.errors import UserError
+from bcare.files import columns, per_class
+from bcare.files.columns import RESULTS, beside
+from bcare.files.labels import LabelSet, spelling
+from bcare.files.prediction_file import Predictions, spaced
+from bcare.scores import Floats
+
+# (evidence, predicted, probabilities or None) -> priority
+Ranker = Callable[[Floats, np.ndarray, Floats | None], Floats]
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The table to write, riskiest first, and the sentences that go with it."""
+
+    table: pd.DataFrame
+    notes: tuple[str, ...]
+
+
+def budget_size(rows: int, budget: float | str) -> int:
+    """The rows that a budget pays for. 0.2, "20%" and 1.0 are shares; 1 and 500 are counts."""
+    text = str(budget).strip()
+    if re.fullmatch(r"[1-9]\d*|[1-9]\d{0,2}(,\d{3})+", text):
+        return min(rows, int(text.replace(",", "")))
+    if found := re.fullmatch(r"(\d*[.,]?\d+(?:e-\d+)?) ?(%?)", text):
+        share = float(found[1].replace(",", ".")) / (100 if found[2] else 1)
+        if 0 < share <= 1:
+            return metrics.review_size(rows, share)
+    raise UserError(
+        f"The budget must be a share such as 0.2 or 20%, or a count such as 500, not {text!r}."
+    )
+
+
+def ranker(name: str, given: Predictions) -> Ranker:
+    """The ranker with this name, or the error model in this JSON file, if it suits the file."""
+    score: Ranker = functools.partial(priorities.priority, ranker=name)
+    if name.lower().endswith(".json"):
+        saved = Path(name).expanduser().read_text(encoding="utf-8", errors="replace")
+        score = functools.partial(error_model.load(saved), labels=given.labels.names)
+    sample = None if given.probabilities is None else given.probabilities[:1]
+    for probabilities in [sample, None] if given.others.shape[1] else [sample]:
+        score(np.zeros((1, len(given.labels.names))), np.zeros(1, int), probabilities)
+    return score
+
+
+def lots(given: Predictions, seed: int) -> list[np.ndarray]:
+    """Sort keys that break ties whatever the order of the file, least significant first.
+
+    The main one is a seeded hash of id, target and text. Twins differ by their other cells.
+    """
+    key = hashlib.sha256(str(seed).encode()).hexdigest()[:16]
+
+    def hashed(frame: pd.DataFrame) -> np.ndarray:
+        return np.asarray(pd.util.hash_pandas_object(frame, False, hash_key=key, categorize=False))
+
+    identity = given.tidy["id"] + "\n" + given.tidy["target"] + "\n" + spaced(given.tidy["text"])
+    main = np.concatenate(
+        [hashed(identity.iloc[i : i + 10**5]) for i in range(0, len(identity), 10**5)]
+    )
+    spare, is_twin = np.zeros_like(main), pd.Series(main).duplicated(keep=False).to_numpy()
+    spare[is_twin] = hashed(given.table[is_twin])
+    return [spare, main]
+
+
+def rank(
+    given: Predictions,
+    budget: float | str = 0.2,
+    by: str = priorities.DEFAULT,
+    seed: int = 0,
+    flags: Sequence[str] = (),
+) -> Ranking:
+    """Every input column, then the evidence and `RESULTS`, riskiest first.
+
+    A further prediction column `b` adds `risk_b` and so on. A row with no evidence gets an infinite
+    risk. If any row has a reason in `flags`, or lacks evidence, a last column `flag` says so.
+    """
+    if given.evidence is None:
+        raise UserError("These predictions have no evidence yet: get it from verifying.verify.")
+    score, size = ranker(by, given), budget_size(len(given.table), budget)
+    ties = lots(given, seed)
+    added = {
+        f"evidence_{name.lower()}": _plain(values)
+        for name, values in zip(given.labels.names, given.evidence.T, strict=True)
+    }
+    notes = _basis(given, by)
+    for suffix, predicted in {"": given.tidy["prediction"], **given.others.add_prefix("_")}.items():
+        probabilities = None if suffix else given.probabilities
+        results = _results(
+            given.evidence, predicted, probabilities, given.labels, score, ties, size
+        )
+        added |= {name + suffix: values for name, values in results.items()}
+        opening = f"By the column {suffix[1:]!r}, " if suffix else ""
+        notes.append(opening + _edge(results["priority"], results["review"]))
+    is_unrated = np.isnan(given.evidence).any(axis=1)
+    if is_unrated.any() or any(flags):
+        reasons = pd.Series(flags if len(flags) else "", index=given.table.index, dtype=str)
+        added["flag"] = reasons.mask(is_unrated & (reasons == ""), "no evidence").to_numpy()
+    if is_unrated.any():
+        notes.append(
+            f"Evidence is missing for {is_unrated.sum():,} of the rows, first for row "
+            f"{given.table.index[is_unrated][0]}: they are flagged, and ranked as riskiest."
+        )
+    table = _inputs(given, added).assign(**added).take(np.argsort(added["rank"]))
+    return Ranking(table, (*given.notes, *notes, *_to_repeat(given, list(table))))
+
+
+def _to_repeat(given: Predictions, headers: list[str]) -> list[str]:
+    """A note on the columns that a later command would not find by itself, or would mistake."""
+    lost = []
+    for role in columns.NAMES:
+        others = {other: given.headers.get(other, "") for other in columns.NAMES if other != role}
+        try:
+            found = columns.roles(headers, others).get(role, "")
+        except UserError:  # two columns could have the role
+            found = None
+        if found != (header := given.headers.get(role, "")):
+            lost.append(f"--column {shlex.quote(f'{role}={header}')}")
+    return [f"Give later commands the same columns: {' '.join(lost)}"] * bool(lost)
+
+
+def _plain(values: Floats) -> Floats | np.ndarray:
+    """Whole numbers as integers, so that they are written without a decimal point."""
+    is_whole = np.isfinite(values).all() and (values % 1 == 0).all()
+    return values.astype(int) if is_whole else values + 0.0  # no negative zero
+
+
+def _results(
+    evidence: Floats,
+    names: pd.Series,
+    probabilities: Floats | None,
+    labels: LabelSet,
+    score: Ranker,
+    ties: list[np.ndarray],
+    size: int,
+) -> dict[str, np.ndarray]:
+    predicted = labels.indices(names)
+    is_unrated = np.isnan(evidence).any(axis=1)
+    # Rounded, so that scores equal but for floating-point error count as tied.
+    risk, priority = (
+        np.where(is_unrated, np.inf, np.round(values, 10))
+        for values in (scores.risk(evidence, predicted), score(evidence, predicted, probabilities))
+    )
+    ranks = np.empty(len(risk), int)
+    ranks[np.lexsort([*ties, -priority])] = np.arange(1, len(risk) + 1)
+    best = np.where(is_unrated, -1, np.where(risk > 0, evidence.argmax(axis=1), predicted))
+    suggested = pd.array([*labels.names, ""], dtype=str).take(best)
+    return dict(
+        zip(RESULTS, (_plain(risk), _plain(priority), ranks, ranks <= size, suggested), strict=True)
+    )
+
+
+def _edge(priority: np.ndarray, review: np.ndarray) -> str:
+    """How many rows are to be reviewed, and how many tie at the edge of the budget."""
+    tied = priority == priority[review].min()
+    opening = f"{review.sum():,} of {len(review):,} rows are marked for review."
+    if review[tied].all():
+        return f"{opening} No rows tie across the edge of the budget."
+    return (
+        f"{opening} {tied.sum():,} rows tie at the edge of the budget, and a seeded draw chose "
+        f"{review[tied].sum():,} of them."
+    )
+
+
+def _basis(given: Predictions, by: str) -> list[str]:
+    """What the user should know about the probabilities that the ranker had."""
+    if given.probabilities is None:
+        return ["With no p_<label> columns, the order is by risk alone."] * (
+            by == priorities.DEFAULT
+        )
+    likeliest = np.take(given.labels.names, given.probabilities.argmax(axis=1))
+    share = np.mean(likeliest != given.tidy["prediction"].to_numpy())
+    return [
+        f"In {share:.0%} of the rows, {given.headers['prediction']!r} is not the likeliest label: "
+        "if the probabilities are another classifier's, use --ranker bcare."
+    ] * bool(share > 0.1 and by != "bcare")
+
+
+def _inputs(given: Predictions, added: Collection[str]) -> pd.DataFrame:
+    """The file's own columns, with labels spelt as in the label set and with decimal points.
+
+    Evidence and an earlier ranking make way for the new. Any other namesake is renamed.
+    """
+    table, labels = given.table.assign(**given.others), given.labels
+    for role in ("target", "prediction", "gold"):
+        if header := given.headers.get(role):
+            table[header] = given.tidy[role].where(given.tidy[role] != "", table[header])
+    for header, label in per_class.headers(table, "p").items():
+        if name := labels.find(label):
+            table[header] = table[header].str.replace(",", ".")
+            if spelling(label) in labels.codes:  # the codes are gone from the rows too
+                table = table.rename(columns={header: f"p_{name.lower()}"})
+    evidence, rated = per_class.headers(table, "evidence"), per_class.classes(table, "evidence")
+    old = [header for header, label in evidence.items() if labels.find(label)]
+    if {*RESULTS} <= {*table}:
+        suffixes = ["", *(f"_{header}" for header in table if f"risk_{header}" in table)]
+        old += [name + suffix for name in RESULTS for suffix in suffixes]
+        old += ["flag"] * (table.columns[-1] == "flag")
+    # Evidence for a label outside the set would bring that label back when the file is read.
+    spare = [header for header, label in evidence.items() if label in rated]
+    return beside(table.drop(columns=old, errors="ignore"), [*added, *spare])

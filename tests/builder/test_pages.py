@@ -1,0 +1,187 @@
+"""The rendered default book, in Chromium, with no network."""
+
+import functools
+import http.server
+import re
+import shutil
+import threading
+from urllib.parse import unquote, urlsplit
+
+import nbformat
+import papermill
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from bcare import metrics, paths
+from bcare.experiment.study import Study
+from bcare.stance import risk_frames
+
+pytestmark = pytest.mark.full
+HTML = paths.HOME / "_build" / "html"
+PAGES = [
+    f"{path.parent.name}/{path.stem}.html"
+    for pattern in ("book/*.md", "notebooks/*.ipynb")
+    for path in sorted(paths.HOME.glob(pattern))
+]
+PHONE = {"width": 390, "height": 800}
+BLEMISH = re.compile(
+    r"\{(doc|cite|exercise|solution|include|raw|glossary)|:::|```|\*\*|&#\d"  # raw MyST
+    r"|\$\$|\$[A-Za-z\\]|\\(text|frac|sum)|\\[(\[]"  # raw TeX
+    r"|Traceback|Warning:|call/s|/(root|tmp|home|work)/"  # a crash, a progress bar, a path
+    r"|\b(nan|inf)\b|np\.(float|int)|\[, |, \]| %|\w\(s\) "  # an empty or unformatted number
+    r"|(?<!\w)-0\.0+(?!\d)"
+)
+
+
+@pytest.fixture(scope="module")
+def site():
+    assert HTML.is_dir(), "run `make book` first"
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=HTML)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/"
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    assert shutil.which("chromium"), "install Chromium, and put `chromium` on the PATH"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def page(browser, site):
+    """A tab that fails its test on an outside request, a missing file or a script's error."""
+    page, faults = browser.new_page(), []
+
+    def refuse(route):
+        faults.append(route.request.url)
+        route.abort()
+
+    page.route(lambda url: not url.startswith((site, HTML.as_uri())), refuse)
+    page.on("response", lambda reply: reply.status >= 400 and faults.append(reply.url))
+    # Jupyter Book declares this constant twice on every page, harmlessly.
+    page.on("pageerror", lambda error: "THEBE_JS_URL" in error.message or faults.append(error))
+    yield page
+    page.close()
+    assert not faults
+
+
+@functools.cache
+def anchors(path):
+    return set(re.findall(r'\bid="([^"]*)"', path.read_text(encoding="utf-8")))
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_a_page_is_whole_and_fits_a_phone(page, site, name):
+    page.set_viewport_size(PHONE)
+    page.goto(site + name)
+    expect(page.locator("article .math:not(:has(mjx-container))")).to_have_count(0, timeout=30_000)
+    assert not page.locator("mjx-merror, .problematic, .output.traceback").count()
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    prose = page.evaluate(
+        """() => { const copy = document.querySelector('article').cloneNode(true);
+        copy.querySelectorAll('.cell_input, style, script').forEach(each => each.remove());
+        copy.querySelectorAll('mjx-container').forEach(each => each.replaceWith('x'));
+        copy.querySelectorAll('td, th').forEach(each => each.append(' '));
+        return copy.textContent; }"""
+    )
+    assert len(prose) > 200
+    assert not [prose[max(0, m.start() - 30) : m.end() + 30] for m in BLEMISH.finditer(prose)]
+    images = page.eval_on_selector_all(
+        "article img", "all => all.map(i => [i.alt, i.naturalWidth])"
+    )
+    assert all(" " in alt and width > 0 for alt, width in images)
+    for link in page.eval_on_selector_all("a[href]", "links => links.map(a => a.href)"):
+        if link.startswith(site):
+            target, anchor = HTML / unquote(urlsplit(link).path[1:]), urlsplit(link).fragment
+            assert target.is_file()
+            assert not anchor or unquote(anchor) in anchors(target), link
+
+
+def test_search_finds_a_metric(page, site):
+    page.goto(site + "search.html?q=E-AURC")
+    for name in ("04_ranking_errors", "glossary"):
+        expect(page.locator(f"ul.search a[href*='{name}']").first).to_be_visible(timeout=30_000)
+
+
+def test_a_solution_unfolds(page, site):
+    page.goto(site + "notebooks/00_quickstart.html")
+    solution = page.locator(".solution").first
+    expect(solution).to_have_class(re.compile("toggle-hidden"))
+    solution.locator(".admonition-title").click()
+    expect(solution).not_to_have_class(re.compile("toggle-hidden"))
+    expect(solution.locator("table")).to_be_visible()
+
+
+def test_the_menu_opens_at_phone_width(page, site):
+    page.set_viewport_size(PHONE)
+    page.goto(site + "notebooks/04_ranking_errors.html")
+    page.locator("button.primary-toggle:visible").first.click()
+    link = page.locator(".bd-links a[href*='00_quickstart']:visible").first
+    expect(link).to_be_in_viewport()
+    link.click()
+    expect(page).to_have_url(re.compile("00_quickstart"))
+
+
+def test_the_explorer_shows_error_capture_from_a_file_and_by_keyboard(page):
+    page.goto((HTML / "book" / "explorer.html").as_uri())
+    rows = risk_frames.load(Study(["covid19"]), ["tfidf"], "large")
+    errors = rows["is_error"]
+
+    def agrees(method, budget):
+        risks = {"method": rows[method], "ceiling": errors, "chance": 0 * errors}
+        for kind, risk in risks.items():
+            shown = page.locator(f"#explorer tr[data-kind={kind}] td").all_inner_texts()
+            share = metrics.error_capture(errors, risk, budget)
+            assert float(shown[1].replace(",", "")) == pytest.approx(
+                share * errors.sum(), abs=0.051
+            )
+            assert float(shown[2].rstrip("%")) == pytest.approx(100 * share, abs=0.051)
+
+    page.get_by_label("Setting", exact=True).select_option("COVID-19, TF-IDF")
+    page.get_by_label("Setting", exact=True).focus()
+    for key in ("Tab", "End"):  # the last verifier is the large one
+        page.keyboard.press(key)
+    agrees("B-CARE", 0.2)
+    curve = page.locator("#explorer-chart polyline.method").get_attribute("points")
+    for key in ("Tab", "Home", "Tab", "Tab", "ArrowLeft", "ArrowLeft", "ArrowLeft"):
+        page.keyboard.press(key)
+    agrees("MSP", 0.17)
+    expect(page.locator("#explorer [role=status]")).to_contain_text("by MSP")
+    assert page.locator("#explorer-chart polyline.method").get_attribute("points") != curve
+
+
+def test_the_diagram_is_legible_in_both_themes(page, site):
+    def brightness(selector):
+        fill = page.locator(selector).first.evaluate("each => getComputedStyle(each).fill")
+        return sum(map(int, re.findall(r"\d+", fill)[:3])) / 3
+
+    page.goto(site + "book/introduction.html")
+    for theme, sign in (("light", 1), ("dark", -1)):
+        page.evaluate("theme => document.documentElement.dataset.theme = theme", theme)
+        for text in ("text.name", "text.note", "text.support", "text.alternative"):
+            assert sign * (brightness(".idea .box") - brightness(f".idea {text}")) > 90
+
+
+def test_every_chapter_downloads_as_its_notebook_and_one_is_run(page, site, tmp_path):
+    def code(path):
+        return [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+
+    for path in paths.HOME.glob("notebooks/*.ipynb"):
+        offered = HTML / "_sources" / "notebooks" / path.name
+        assert (
+            f"_sources/notebooks/{path.name}" in (HTML / f"notebooks/{path.stem}.html").read_text()
+        )
+        assert code(offered) == code(path)
+        assert str(paths.HOME) not in offered.read_text(encoding="utf-8")
+    page.goto(site + "notebooks/00_quickstart.html")
+    page.get_by_label("Download this page").click()
+    with page.expect_download() as download:
+        page.locator("a.btn-download-source-button").click()
+    download.value.save_as(tmp_path / "chapter.ipynb")
+    ran = papermill.execute_notebook(
+        tmp_path / "chapter.ipynb", None, {"budget": 0.1}, cwd=tmp_path
+    )
+    assert "Reading the 15 riskiest texts" in nbformat.writes(ran)

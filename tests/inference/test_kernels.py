@@ -1,0 +1,38 @@
+"""Each route for a network's products against PyTorch's own, whatever processor runs the test."""
+
+import copy
+
+import pytest
+import torch
+import transformers
+
+from bcare.inference.backends import kernels
+
+PROCESSORS = {
+    "AMD": {"cpu_name": "AMD EPYC", "avx512_bf16": torch.cpu.get_capabilities().get("avx512_bf16")},
+    "old": {"cpu_name": "Intel Xeon"},
+}
+
+
+@pytest.mark.parametrize("processor", PROCESSORS)
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-5), ("bfloat16", 2e-2)])
+@pytest.mark.parametrize("tokens", [7, kernels.PLAIN_ATTENTION_TOKENS + 1])
+@torch.no_grad()
+def test_a_rerouted_network_differs_by_rounding_alone(
+    processor, precision, tolerance, tokens, monkeypatch
+):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(vocab_size=50, num_hidden_layers=1, mlp_bias=True, **sizes)
+    plain = transformers.LlamaForCausalLM(config).eval()
+    plain.model.layers[0].mlp.down_proj.bias.normal_(std=0.1)
+    rerouted = copy.deepcopy(plain).to(getattr(torch, precision))
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: PROCESSORS[processor])
+    kernels.fit_to_processor(rerouted, precision)
+
+    ids = torch.randint(50, (2, tokens))
+    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    found = rerouted(**inputs).logits
+    assert found.dtype == getattr(torch, precision)
+    torch.testing.assert_close(found.float(), plain(**inputs).logits, atol=tolerance, rtol=0)
+    assert tokens == 7 or rerouted.config._attn_implementation == "sdpa"

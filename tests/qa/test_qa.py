@@ -1,0 +1,179 @@
+import itertools
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.metrics import f1_score, roc_auc_score
+
+from bcare import calibration
+from bcare.errors import UserError
+from bcare.experiment import corrector, table_store
+from bcare.inference import calls, models
+from bcare.inference.backends import local
+from bcare.inference.calls import Generate
+from bcare.qa import (
+    answering,
+    correctness,
+    generated,
+    measures,
+    prompts,
+    published,
+    questions,
+    scores,
+)
+from bcare.qa.questions import QuestionStudy
+from conftest import CORRECTOR as SAMPLE
+from conftest import SMOL
+from mock_server import MockServer, completion, error, message
+
+
+@pytest.mark.parametrize("name", questions.CATALOGUE)
+def test_splits_have_their_sizes_and_share_no_question(name):
+    splits = {split: questions.load(name, split) for split in ("train", "dev", "test")}
+    keys = [corrector.identity(text) for frame in splits.values() for text in frame["text"]]
+    assert len(set(keys)) == sum(questions.CATALOGUE[name].sizes[split] for split in splits)
+    assert all(frame["references"].map(len).min() > 0 for frame in splits.values())
+
+
+def test_published_answers_have_the_published_accuracies():
+    rows = published.answers(["sciq"], questions.PUBLISHED)
+    assert (1000 - rows.groupby("model", sort=False)["is_error"].sum()).tolist() == [554, 570, 679]
+    assert np.isfinite(rows[list(published.SCORES)]).all(axis=None)
+    first, *others = (questions.load("sciq", model)["text"] for model in questions.PUBLISHED)
+    assert all(first.equals(each) for each in others)
+
+
+def test_recorded_tables_hold_only_numbers_of_our_own():
+    for manifest in [
+        *table_store.SHIPPED.glob("qa_*/*.json"),
+        *table_store.SHIPPED.glob("corrector/*.json"),
+    ]:
+        table = table_store.read(manifest).table
+        assert set(table.select_dtypes("str")) <= {"failure"}
+        assert "is_error" not in table
+
+
+def test_scores_against_their_definitions():
+    assert scores.rouge_l("The Red Sea", ["blue", "red sea!"]) == pytest.approx(0.8)
+    assert scores.lexical_similarity(["a b", "a b", "c"]) == pytest.approx(2 / 3)
+    assert scores.predictive_entropy([[-1, -3], [-1]]) == 2.5
+    assert scores.predictive_entropy([[-1, -3], [-1]], normalised=True) == 1.5
+    assert scores.token_sar([-1, -3], [0.9, 0.7]) == pytest.approx(0.25 * 1 + 0.75 * 3)
+    assert scores.token_sar([-1, -3], [1, 1]) == 2
+    expected = -(math.log(0.2 + 0.5 * 0.1 / 0.001) + math.log(0.1 + 0.5 * 0.2 / 0.001)) / 2
+    assert scores.sentence_sar(np.log([0.2, 0.1]), [[1, 0.5], [0.5, 1]]) == pytest.approx(expected)
+    covariance = np.cov(np.random.default_rng(0).normal(size=(3, 20)))
+    expected = np.linalg.slogdet(covariance + 0.001 * np.eye(3))[1] / 3
+    assert scores.eigenscore(covariance) == pytest.approx(expected)
+
+
+def test_a_trace_agrees_with_one_plain_pass_of_the_model():
+    backend = models.backend(SMOL, "float32", generates=True)
+    prompt = calls.Prompt("", "Name a fruit.", "", "Fruit:")
+    how = {"max_tokens": 3, "temperature": 1.0, "samples": 2}
+    plain, reply = calls.ask(backend, [Generate(prompt, **how), calls.Trace(prompt, **how)])
+    assert "tokens" not in plain
+    context, states = backend.encoder.prompt(prompt, 3)[0], []
+    for whole, text, tokens, logprobs in zip(
+        plain["texts"], reply["texts"], reply["tokens"], reply["token_logprobs"], strict=True
+    ):
+        assert whole.startswith(text)
+        assert "".join(tokens) == text
+        tokenizer = backend.encoder.tokenizer
+        ids = [(tokenizer.encode(piece) or [tokenizer.eos_token_id])[0] for piece in tokens]
+        with torch.no_grad():
+            inputs = torch.tensor([context + ids[:-1]], device=local.device())
+            output = backend.network.module(inputs, output_hidden_states=True)
+        expected = output.logits[0, -len(ids) :].log_softmax(-1)[range(len(ids)), ids]
+        assert logprobs == pytest.approx(expected.tolist(), abs=1e-3)
+        states.append(output.hidden_states[15][0, -1].tolist())
+    assert np.allclose(reply["covariance"], np.cov(states), rtol=1e-3)
+
+
+def serve(body):
+    """Knows Italy's capital, has an old name for Japan's, refuses one question, else guesses."""
+    asked = message(body).rpartition("Question: ")[2]
+    if "Yes or no?" in asked:
+        yes = 0.9 if "Student's answer: Edo" in asked else 0.1
+        return completion("Yes", steps=[{"Yes": yes, "No": 1 - yes}])
+    if "Proposed:" in asked:
+        return completion("True", steps=[{"True": 0.3, "False": 0.1, "high": 0.2, "low": 0.2}])
+    if "Sumatra" in asked:
+        return error(400)
+    guess = ["Oslo", "a horse"][body.get("seed", 0) % 2]
+    said = "Rome" if "Italy" in asked else "Edo" if "Japan" in asked else guess
+    return completion(f"{said}\nNext", steps=[{said: 0.5}, {"\n": 0.9}, {"Next": 0.1}])
+
+
+def test_the_whole_study_through_an_endpoint():
+    study, how = QuestionStudy(["classroom"], 2), corrector.training(str(SAMPLE))
+    with MockServer(serve) as server:
+        frame = generated.load(study, server.model, 4, how, server.model)
+        calls_made = len(server.bodies)
+        assert frame.equals(generated.load(study, server.model, 4, how, server.model))
+        assert all("Sumatra" in message(body) for body in server.bodies[calls_made:])
+    rows = frame.set_index(["split", "row"])
+    assert rows["is_error"].tolist() == [False, True, False, True] + [True] * 4
+    assert "EigenScore" not in rows
+    names = [name for name in generated.SCORES if name in rows]
+    assert np.isposinf(rows.loc[("dev", 1), names].astype(float)).all()
+    sure, unsure = rows.loc["dev", 0], rows.loc["test", 1]
+    assert sure["Predictive Entropy"] == pytest.approx(math.log(2), abs=1e-4)
+    assert sure[["P(True)", "Verbal Confidence", "forecast"]].tolist() == [0.25, 0.5, 0.1]
+    assert sure["Semantic Entropy"] == sure["Lexical Similarity"] == 0
+    assert unsure["Semantic Entropy"] == pytest.approx(math.log(2), abs=1e-4)
+    assert unsure["SAR"] > sure["SAR"]
+    assert rows.loc[["dev", "test"], "corrector"].between(0, 1).all()
+    assert not any("Rome" in file.read_text() for file in study.folder.glob("*/*.*"))
+
+
+def test_an_endpoint_without_probabilities_still_gives_lexical_similarity():
+    with MockServer(lambda body: completion("Rome")) as server:
+        table = QuestionStudy(["classroom"], 1).run(answering.samples(server.model))
+    assert set(table) == {"dataset", "row", "lexical_similarity", "truncated", "failure"}
+
+
+def test_either_part_of_the_rule_accepts_an_answer():
+    table = pd.DataFrame({"rouge": [0.71, 0.7, 0.0, np.nan], "p_right": [np.nan, 0.4, 0.6, np.nan]})
+    assert correctness.rules(table, "another")["Either"].tolist() == [True, False, True, False]
+    assert correctness.rules(table)["Either"].tolist() == [True, True, True, False]
+    assert "{0}" in prompts.judgement("{0}", ["{x}"], "{y}").prompt.message
+
+
+def test_measures_use_dev_for_the_threshold_and_test_for_the_rest():
+    generator, parts = np.random.default_rng(0), {}
+    for model in "ab":
+        rows = pd.DataFrame({"row": range(200), "split": ["dev", "test"] * 100})
+        rows["is_error"] = generator.random(200) < 0.4
+        for variant, signal in {"Before": 0.1, "CUE": 0.4}.items():
+            risk = signal * rows["is_error"] + 0.6 * generator.random(200)
+            keys = {"dataset": "d", "model": model, "score": "s", "variant": variant}
+            parts[model, variant] = rows.assign(**keys, risk=risk)
+    table = measures.intervals(pd.concat(parts.values()).sample(frac=1, random_state=0), 200)
+    aurocs = {}
+    for model, variant in itertools.product("ab", ["Before", "CUE"]):
+        dev, test = parts[model, variant][::2], parts[model, variant][1::2]
+        cut = calibration.f1_threshold(dev["is_error"], dev["risk"])
+        found = measures.pick(table, variant, "F1", dataset="d", model=model, score="s").estimate
+        assert found == pytest.approx(f1_score(test["is_error"], test["risk"] >= cut), abs=1e-5)
+        aurocs[model, variant] = roc_auc_score(test["is_error"], test["risk"])
+    gain = measures.pick(table, "CUE", "AUROC", "Before")
+    expected = np.mean([aurocs[model, "CUE"] - aurocs[model, "Before"] for model in "ab"])
+    assert 0 < gain.low < gain.estimate == pytest.approx(expected, abs=1e-5)
+    assert np.isnan(measures.pick(table, "Platt", "ECE").estimate)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda: QuestionStudy(["semeval"]),
+        lambda: QuestionStudy(["sciq"], split="judged"),
+        lambda: published.load(QuestionStudy(["sciq"]), ["gpt-2"]),
+        lambda: published.load(QuestionStudy(["sciq"]), [], extent="some"),
+    ],
+)
+def test_mistakes_are_refused(mistake):
+    with pytest.raises(UserError):
+        mistake()

@@ -1,0 +1,59 @@
+"""Which rows a stance corrector learns from and scores, and that its record stays readable."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from bcare.experiment import corrector, datasets
+from bcare.experiment.study import Study
+from bcare.stance import risk_frames, stance_corrector, supervised
+
+
+@pytest.mark.parametrize("limit", [20, 400, "all"])
+@pytest.mark.parametrize("model", [risk_frames.LLMS[0], "tfidf"])
+def test_the_record_serves_a_study_of_any_size(model, limit):
+    study = Study(["covid19"], limit, max_calls=0)
+    found = stance_corrector.scores(study, model)
+    expected = study.rows()["row"][: None if model == "tfidf" else stance_corrector.ROWS]
+    assert found.query("split == 'test'")["row"].tolist() == expected.tolist()
+    assert len(found.query("split == 'dev'")) == stance_corrector.dev_rows(model)
+    assert found["corrector"].between(0, 1).all()
+    assert sum(use.computed for use in study.uses) == 0
+
+
+@pytest.mark.parametrize(
+    ("dataset", "model"),
+    [("vaccines", "tfidf"), ("vaccines", risk_frames.LLMS[0]), ("classroom", "tfidf")],
+)
+def test_no_row_is_scored_by_a_corrector_that_learnt_from_it(dataset, model, monkeypatch):
+    def memorise(texts, errors, how):
+        seen = set(texts)
+        assert len(seen) > 20
+
+        def probabilities(asked, keep):
+            return np.array([text in seen for text in asked], dtype=float)
+
+        return SimpleNamespace(classifier=SimpleNamespace(probabilities=probabilities))
+
+    monkeypatch.setattr(corrector, "fit", memorise)
+    study = Study([dataset], 50)
+    # An encoder with no stance record, so that every table is computed.
+    found = stance_corrector.scores(study, model, corrector.ENCODER, rows=50)
+    assert sum(use.computed for use in study.uses) == len(found) >= 50
+    assert not found["corrector"].any()
+
+
+@pytest.mark.parametrize("dataset", datasets.BENCHMARKS)
+def test_the_tfidf_model_is_not_fitted_on_the_dev_rows_it_predicts(dataset, monkeypatch):
+    fitted_on = []
+
+    def predict(training, examples):
+        fitted_on.extend(zip(training["target"], training["text"], strict=True))
+        return examples[[]]
+
+    monkeypatch.setattr(supervised, "_predict", predict)
+    dev = Study([dataset], 400, split="dev").rows()[["row"]].merge(datasets.load(dataset, "dev"))
+    supervised.probabilities(dev, "dev")
+    assert len(fitted_on) > 1000
+    assert not set(fitted_on) & set(zip(dev["target"], dev["text"], strict=True))

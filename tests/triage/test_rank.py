@@ -1,0 +1,373 @@
+"""`bcare rank`, `evaluate` and `learn` on files that carry their own evidence."""
+
+import io
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from bcare import UserError
+from bcare.commands import cli
+from bcare.files import prediction_file
+from bcare.files.prediction_file import Layout
+from bcare.review.folder import Review
+from bcare.triage import ordering, reopening
+
+LABELS = ["FAVOR", "AGAINST", "NONE"]
+EVIDENCE = ["evidence_favor", "evidence_against", "evidence_none"]
+HEAD = "id,target,text,prediction," + ",".join(EVIDENCE) + "\n"
+
+
+def sample(rows=200, seed=0):
+    generator = np.random.default_rng(seed)
+    gold = generator.integers(3, size=rows)
+    p = generator.dirichlet([1, 1, 1], rows) + 0.3 * np.eye(3)[gold]
+    frame = pd.DataFrame({"id": [f"{n:04}" for n in range(rows)], "target": "bike lanes"})
+    frame["text"] = [f"text {n}" for n in range(rows)]
+    frame["prediction"], frame["gold"] = np.take(LABELS, [p.argmax(axis=1), gold])
+    frame[["p_favor", "p_against", "p_none"]] = (p / 1.3).round(3)
+    frame[EVIDENCE] = generator.integers(3, size=(rows, 3)) + np.eye(3, dtype=int)[gold]
+    return frame
+
+
+@pytest.fixture
+def run(tmp_path, capfd, monkeypatch):
+    """Runs a command on a frame or a text, and gives its output; `run.said` is standard error."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(content, *options, command="rank", status=0):
+        text = content if isinstance(content, str) else content.to_csv(index=False)
+        (tmp_path / "in.csv").write_text(text, encoding="utf-8")
+        found = cli.main([command, "in.csv", *options])
+        out, run.said = capfd.readouterr()
+        assert found == status, run.said
+        if status or command != "rank" or not out:
+            return out
+        return pd.read_csv(io.StringIO(out), dtype={"id": str}, keep_default_na=False)
+
+    return run
+
+
+def test_the_output_is_the_inputs_then_the_results_riskiest_first(run):
+    frame = sample().assign(note="kept")
+    ranked = run(frame, "--budget", "0.1")
+    assert list(ranked) == [*frame.columns.drop(EVIDENCE), *EVIDENCE, *ordering.RESULTS]
+    pd.testing.assert_frame_equal(ranked.sort_values("id", ignore_index=True)[list(frame)], frame)
+    assert ranked["priority"].is_monotonic_decreasing and list(ranked["rank"]) == [*range(1, 201)]
+    assert list(ranked["review"]) == [True] * 20 + [False] * 180
+    for row in ranked.to_dict("records"):
+        others = {label: row[f"evidence_{label.lower()}"] for label in LABELS}
+        own = others.pop(row["prediction"])
+        assert row["risk"] == max(others.values()) - own
+        assert row["suggested"] == (
+            max(others, key=others.get) if row["risk"] > 0 else row["prediction"]
+        )
+
+
+@pytest.mark.parametrize("dropped", [[], ["id"], ["id", "text"]])
+def test_shuffling_the_file_changes_nothing(run, dropped):
+    frame = sample().drop(columns=dropped)
+    ranked = run(frame, "--ranker", "bcare")
+    assert ranked["priority"].equals(ranked["risk"])
+    assert run(frame.sample(frac=1, random_state=1), "--ranker", "bcare").equals(ranked)
+    assert not run(frame, "--ranker", "bcare", "--seed", "1").equals(ranked)
+
+
+def test_gold_labels_do_not_steer_the_order(run):
+    assert run(sample(), "--ranker", "bcare")["id"].equals(
+        run(sample().drop(columns="gold"), "--ranker", "bcare")["id"]
+    )
+
+
+def test_ties_at_the_edge_are_counted(run):
+    rows = [f"{n},t,x{n},FAVOR,{3 if n > 1 else 0},1,0" for n in range(10)]
+    run(HEAD + "\n".join(rows), "--budget", "5")
+    assert "8 rows tie at the edge of the budget, and a seeded draw chose 3" in run.said
+    run(HEAD + "\n".join(rows), "--budget", "2")
+    assert "No rows tie" in run.said
+
+
+def test_a_budget_is_a_share_or_a_count():
+    budgets = [0.2, "20%", "0,2", 1, "1.0", 500, "1,500", 10**6, "1e-9"]
+    sizes = [400, 400, 400, 1, 2000, 500, 1500, 2000, 1]
+    assert [ordering.budget_size(2000, each) for each in budgets] == sizes
+    for budget in (0, -1, 1.5, "nan", "120%", "many"):
+        with pytest.raises(UserError, match="share"):
+            ordering.budget_size(2000, budget)
+
+
+def test_a_messy_file_gives_the_clean_files_result(run):
+    frame, spellings = (
+        sample(),
+        {"FAVOR": ["favour", "In-Favor", " pro"], "NONE": ["None", "Neutral"]},
+    )
+    messy = frame.copy()
+    messy["prediction"] = [
+        spellings.get(x, ["against"])[n % 2 - 1] for n, x in enumerate(frame["prediction"])
+    ]
+    names = {"id": "Tweet ID", "text": "Tweet", "target": "Target 1", "prediction": " Prediction "}
+    messy = messy.rename(columns=names | {"p_none": "P(neutral)", EVIDENCE[0]: "Evidence Favour"})
+    text = "\ufeffExport\r\n\r\n" + messy.to_csv(
+        sep=";", decimal=",", index=False, lineterminator="\r\n"
+    )
+    assert np.array_equal(run(text).iloc[:, 1:], run(frame).iloc[:, 1:])
+
+
+def test_evidence_is_joined_on_id_not_position(run, tmp_path):
+    (tmp_path / "e.csv").write_text(
+        "id," + ",".join(EVIDENCE) + "\nb,0,3,0\nspare,1,1,1\na,3,0,0\n"
+    )
+    ranked = run("id,prediction\na,FAVOR\nb,AGAINST\n", "--evidence", "e.csv")
+    assert list(ranked["risk"]) == [-3, -3]
+    run("id,prediction\na,FAVOR\nc,AGAINST\n", "--evidence", "e.csv", status=2)
+    assert "id c in row 3" in run.said
+    run("id,target,prediction\na,x,FAVOR\na,y,FAVOR\n", "--evidence", "e.csv", status=2)
+    assert "needs a target column" in run.said
+
+
+def test_one_text_under_two_targets_is_two_examples(run, tmp_path):
+    (tmp_path / "e.csv").write_text("id,target," + ",".join(EVIDENCE) + "\n7,y,0,3,0\n7,x,3,0,0\n")
+    ranked = run("id,target,prediction\n7,x,FAVOR\n7,y,FAVOR\n", "--evidence", "e.csv")
+    assert dict(zip(ranked["target"], ranked["risk"], strict=True)) == {"x": -3, "y": 3}
+
+
+def test_the_label_set_does_not_come_from_the_rows(run):
+    assert run(HEAD + "1,t,x,FAVOR,1,0,3\n")["risk"].item() == 2
+
+
+def test_a_row_without_evidence_is_flagged_and_first(run):
+    ranked = run(HEAD + "1,t,x,FAVOR,0,3,0\n2,t,y,FAVOR,3,,0\n")
+    assert (list(ranked["id"]), list(ranked["flag"])) == (["2", "1"], ["no evidence", ""])
+    assert ranked["risk"][0] == np.inf and "row 3" in run.said
+
+
+def test_codes_need_a_mapping_and_leave_as_names(run):
+    content = HEAD + "1,t,x,0,3,0,0\n2,t,y,1.0,3,0,0\n"
+    run(content, status=2)
+    assert "--labels 0=AGAINST,1=FAVOR,2=NONE" in run.said
+    ranked = run(content, "--labels", "0=AGAINST,1=FAVOR,2=NONE")
+    assert (list(ranked["prediction"]), list(ranked["risk"])) == (["AGAINST", "FAVOR"], [3, -3])
+
+
+def test_any_label_set_and_one_target(run):
+    head = "text,prediction,evidence_support,evidence_refute,evidence_comment,evidence_unrelated\n"
+    ranked = run(head + "x,Support,0,1,3,0\ny,refute,0,2,0,1\n", "--target", "the claim")
+    assert (list(ranked["suggested"]), list(ranked["risk"])) == (["comment", "refute"], [3, -1])
+    assert set(ranked["target"]) == {"the claim"}
+
+
+def test_several_prediction_columns_share_the_evidence(run):
+    frame = sample().assign(rival=sample(seed=1)["prediction"])
+    both = run(frame, "--prediction", "prediction", "--prediction", "rival")
+    alone = (
+        run(frame.filter(regex="^(?!p)"), "--prediction", "rival").set_index("id").loc[both["id"]]
+    )
+    for name in ordering.RESULTS:
+        assert list(both[name]) == list(run(frame)[name])
+        assert list(both[f"{name}_rival"]) == list(alone[name])
+    result = json.loads(
+        run(both, "--json", "--prediction", "rival", "--resamples", "0", command="evaluate")
+    )
+    assert result["auroc"] == pytest.approx(
+        roc_auc_score(both["rival"] != both["gold"], both["risk_rival"])
+    )
+
+
+def test_a_users_own_column_is_not_lost_to_a_result(run):
+    ranked = run(sample().assign(review="five stars"))
+    assert set(ranked["input_review"]) == {"five stars"}
+    assert run(ranked).equals(ranked)
+    read = reopening.read("in.csv", Layout(columns={"text": "Review"}))
+    assert set(read.tidy["text"]) == {"five stars"}
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("id,target,stance\n1,t,FAVOR\n", [], "no 'text' and no 'prediction' column"),
+        ("text,prediction\nx,FAVOR\n", [], "--target"),
+        ("target,text,prediction\nt, ,FAVOR\n", [], "Row 2, column 'text', is empty"),
+        ("target,tweet,body,prediction\nt,x,y,FAVOR\n", [], "--column text=NAME"),
+        ("target,text,prediction\nt," + "x" * 20_001 + ",FAVOR\n", [], "limit of 20,000"),
+        ("target,text,prediction\nt,x,FAVOR\n", ["--ranker", "entropy"], "probabilities"),
+        ("target,text,prediction\nt,x,FAVOR\n", ["--out", "in.csv"], "is an input"),
+        ("target,text,prediction\nt,x,FAVOR\n", ["--budget", "0"], "budget"),
+        ("target,text,prediction\nt,x,FAVOR\n", ["--describe", "maybe=so"], "'maybe' is described"),
+        ("target,text,prediction\nt,x,FAVOR\n", ["--target", "u"], "leave out --target"),
+        ("target,text,prediction,p_favor,p_against\nt,x,FAVOR,.2,.3\n", [], "add up to 0.5"),
+        (HEAD + "7,t,x,FAVOR,1,0,0\n7,t,x,NONE,1,0,0\n", [], "Rows 2 and 3 both have id 7"),
+        (
+            HEAD + "1,t,x,FAVOR,1,0,0\n2,t,y,maybe,1,0,0\n",
+            [],
+            "Row 3, column 'prediction', holds 'maybe'",
+        ),
+        (HEAD + "1,t,x,FAVOR,4,0,0\n", [], "Row 2, column 'evidence_favor', holds '4'"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_mistake_is_one_sentence_before_any_model_is_looked_up(run, content, options, message):
+    assert run(content, "--verifier", "./no-such-model", *options, status=2) == ""
+    assert message in run.said and run.said.count("\n") == 1
+
+
+def test_given_evidence_no_model_library_is_imported(tmp_path):
+    sample().to_csv(tmp_path / "in.csv", index=False)
+    code = (
+        "import sys; from bcare.commands import cli;"
+        "cli.main(['rank', 'in.csv', '--out', 'out.xlsx']);"
+        "print({'torch', 'transformers', 'openai', 'matplotlib'} & set(sys.modules))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.stdout == "set()\n" and len(pd.read_excel(tmp_path / "out.xlsx")) == 200
+
+
+def test_evaluate_agrees_with_scikit_learn_in_any_row_order(run, tmp_path):
+    ranked, options = run(sample()), ["--json", "--resamples", "200"]
+    result = json.loads(run(ranked, *options, "--plot", "curves.png", command="evaluate"))
+    errors = ranked["prediction"] != ranked["gold"]
+    for found, score in [(result, ranked["risk"]), (result["priority"], ranked["priority"])]:
+        assert (found["n"], found["errors"]) == (200, errors.sum())
+        assert found["auroc"] == pytest.approx(roc_auc_score(errors, score))
+        assert found["auprc"] == pytest.approx(average_precision_score(errors, score))
+        assert all(low < found[name] < high for name, (low, high) in found["intervals"].items())
+    assert result["priority"]["error_capture"] == pytest.approx(errors[:40].sum() / errors.sum())
+    assert (
+        json.loads(run(ranked.sample(frac=1, random_state=0), *options, command="evaluate"))
+        == result
+    )
+    assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_evaluate_says_what_is_undefined_unlabelled_or_unscored(run):
+    head = "risk,prediction,gold\n"
+    result = json.loads(run(head + "1,FAVOR,pro\n0,NONE,\n", "--json", command="evaluate"))
+    assert (result["n"], result["auroc"], "priority" in result) == (1, None, False)
+    assert "1 of 2 rows have a gold label" in run.said
+    assert "undefined" in run(head + "1,FAVOR,FAVOR\n", command="evaluate")
+    run(head + "1,FAVOR,NONE\n,NONE,NONE\n", command="evaluate", status=2)
+    assert "Row 3, column 'risk', is empty" in run.said
+
+
+def test_a_learnt_model_ranks_new_rows_by_a_probability(run):
+    run(sample(400, seed=1), "--out", "model.json", command="learn")
+    ranked = run(sample(1000), "--ranker", "model.json")
+    errors = ranked["prediction"] != ranked["gold"]
+    assert ranked["priority"].between(0, 1).all()
+    assert ranked["priority"].mean() == pytest.approx(errors.mean(), abs=0.05)
+    assert roc_auc_score(errors, ranked["priority"]) > roc_auc_score(errors, ranked["risk"])
+
+
+def test_a_ranked_file_keeps_its_own_words_and_label_set(run):
+    content = HEAD + "1,t,x,pro,1,2,3\n2,t,y,pro,3,0,0\n"
+    run(content, "--labels", "support,Oppose", "--out", "ranked.csv")
+    assert reopening.read("ranked.csv").labels.names == ("support", "Oppose")
+
+
+def test_labels_come_from_columns_of_numbers_only(tmp_path):
+    head = "text,prediction,p_refute,comment_prob,evidence_text,evidence_url\n"
+    (tmp_path / "in.csv").write_text(head + "x,Refute,0.7,0.3,quoted,a.org\n")
+    given = prediction_file.read(tmp_path / "in.csv")
+    assert (given.labels.names, given.evidence) == (("Refute", "comment"), None)
+    assert given.probabilities.tolist() == [[0.7, 0.3]]
+
+
+def test_coded_probabilities_still_count_in_the_ranked_file(run):
+    head = "prediction,p_0,p_1,evidence_0,evidence_1\n"
+    ranked = run(head + "0,0.9,0.1,3,0\n", "--labels", "0=AGAINST,1=FAVOR")
+    assert run(ranked)["priority"].item() == ranked["priority"].item() == pytest.approx(-2.7)
+
+
+def test_a_named_id_joins_whatever_its_case(run, tmp_path):
+    (tmp_path / "e.csv").write_text("id,Row,evidence_favor,evidence_against\n2,1,3,0\n1,2,0,3\n")
+    ranked = run("row,prediction\n1,pro\n2,pro\n", "--evidence", "e.csv", "--column", "id=row")
+    assert dict(zip(ranked["row"], ranked["risk"], strict=True)) == {1: -3, 2: 3}
+
+
+def test_one_classifiers_results_are_never_taken_for_anothers(run):
+    frame = sample().assign(rival=sample(seed=1)["prediction"])
+    ranked = run(frame, "--prediction", "rival")
+    assert "another classifier's" in run.said
+    run(ranked, command="evaluate", status=2)
+    assert "--prediction" in run.said
+    both = run(frame, "--prediction", "prediction", "--prediction", "rival")
+    again = run(both, "--prediction", "rival", "--budget", "10")
+    assert again["review"].sum() == 10 and "review_rival" not in again
+    assert list(again.sort_values("id")["priority"]) == list(
+        both.sort_values("id")["priority_rival"]
+    )
+
+
+def test_a_few_labels_get_no_interval(run):
+    result = json.loads(
+        run("risk,prediction,gold\n2,pro,con\n0,pro,pro\n", "--json", command="evaluate")
+    )
+    assert (result["auroc"], result["intervals"]["auroc"]) == (1, [None, None])
+
+
+def test_later_commands_write_over_nothing_but_their_own_output(run, tmp_path):
+    run(sample(), "--out", "ranked.csv")
+    assert cli.main(["queue", "ranked.csv", "--out", "review"]) == 0
+    for out, status in [("in.csv", 2), ("ranked.csv", 2), ("done.csv", 0), ("done.csv", 0)]:
+        assert cli.main(["report", "review", "--out", out]) == status
+    for out, status in [("review/review.json", 2), ("model.json", 0), ("model.json", 0)]:
+        assert cli.main(["learn", "ranked.csv", "--out", out]) == status
+
+
+def test_a_larger_audit_leaves_only_its_new_items_on_the_sheets(run):
+    run(sample(), "--labels", "FAVOR,AGAINST,NONE", "--out", "ranked.csv")
+    first = Review.create("first", reopening.read("ranked.csv"), 8, 2)
+    for item in first.items:
+        first.decide(item, "NONE")
+    assert (
+        cli.main(
+            [
+                "queue",
+                "ranked.csv",
+                "--out",
+                "second",
+                "--budget",
+                "11",
+                "--audit",
+                "5",
+                "--carry",
+                "first",
+            ]
+        )
+        == 0
+    )
+    sheet = pd.read_excel("second/queue.xlsx")
+    assert len(sheet) == 3 and not Review.open("second").sheets()
+    sheet.assign(decision="pro").to_excel("second/queue.xlsx", index=False)
+    assert sorted(Review.open("second").decisions().values()) == ["FAVOR"] * 3 + ["NONE"] * 8
+
+
+def test_a_label_named_unsure_is_not_the_reviewers_doubt(run):
+    run("text,prediction,evidence_yes,evidence_unsure\na,YES,1,0\nb,YES,2,0\n", "--out", "r.csv")
+    review = Review.create("review", reopening.read("r.csv"), 2, 0)
+    review.decide(1, "?")
+    review.decide(2, "unsure")
+    assert sorted(review.corrected()["corrected"]) == ["UNSURE", "YES"]
+
+
+def test_rows_joined_by_stray_quotation_marks_are_pointed_out(run):
+    first, second = '1,t,"So he said,FAVOR,3,0,0\n', '2,t,and so on",NONE,0,0,3\n'
+    assert len(run(HEAD + first + second)) == 1
+    assert "row 2 seems to hold another row" in run.said
+    run(HEAD + '1,t,"Two lines, in FAVOR,\nof NONE, really",FAVOR,3,0,0\n')
+    assert "another row" not in run.said
+
+
+def test_a_column_that_later_commands_would_mistake_is_named(run):
+    frame = sample(20).assign(**{"full body": "the real text"})
+    run(frame, "--column", "text=full body", "--column", "id=id")
+    assert run.said.endswith("the same columns: --column 'text=full body'\n")
+    run(frame, "--column", "gold=")
+    assert run.said.endswith("the same columns: --column gold=\n")
+    run(frame)
+    assert "later commands" not in run.said

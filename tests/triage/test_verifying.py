@@ -1,0 +1,106 @@
+"""`bcare rank` when it has to ask a verifier."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit, logit
+
+from bcare.commands import cli
+from bcare.experiment import datasets
+from bcare.experiment.study import Study
+from bcare.files import prediction_file
+from bcare.inference import models, prompts
+from bcare.stance import evidence
+from bcare.triage import verifying
+from conftest import T5
+from mock_server import MockServer, completion, error, message
+
+TEXTS = ["Build more {0} lanes", "refused", "<script>=1+1"]
+
+
+@pytest.fixture
+def rank(tmp_path):
+    def rank(frame, *options, status=0):
+        frame.to_csv(tmp_path / "in.csv", index=False)
+        out = tmp_path / "out.parquet"
+        assert cli.main(["rank", str(tmp_path / "in.csv"), "--out", str(out), *options]) == status
+        return pd.read_parquet(out).set_index("text") if out.exists() else None
+
+    return rank
+
+
+def rows(prediction="FAVOR", **more):
+    return pd.DataFrame({"target": "lanes", "text": TEXTS, "prediction": prediction, **more})
+
+
+def test_an_endpoint_is_blind_asked_once_and_may_fail_a_row(rank, monkeypatch, work):
+    monkeypatch.setenv("BCARE_API_KEY", "made-up-key")
+    with MockServer(
+        lambda body: error(403) if "refused" in message(body) else completion()
+    ) as server:
+        options = ["--verifier", "mock", "--base-url", server.url]
+        ranked = rank(
+            rows(rival="NONE"), *options, "--prediction", "prediction", "--prediction", "rival"
+        )
+        assert len(server.bodies) == 3
+        assert all(any(text in message(body) for body in server.bodies) for text in TEXTS)
+        rank(rows("AGAINST", gold="NONE"), *options)
+        # Only the failed row is asked again, in the very same words.
+        assert len(server.bodies) == 4 and server.bodies[3] in server.bodies[:3]
+    assert ranked.index[0] == "refused" and ranked["flag"].iloc[0].startswith("no evidence")
+    assert (list(ranked["risk"]), list(ranked["risk_rival"])) == ([np.inf, -2, -2], [np.inf, 3, 3])
+    assert b"made-up-key" not in (work / "calls.sqlite").read_bytes()
+
+
+def test_an_endpoint_gets_any_labels_with_their_meanings(rank):
+    reply = completion(json.dumps({"support": 0, "refute": 3, "comment": 1, "unrelated": 0}))
+    with MockServer(lambda body: reply) as server:
+        labels = [
+            "--labels",
+            "support,refute,comment,unrelated",
+            "--describe",
+            "Refute=it denies it",
+        ]
+        ranked = rank(rows("comment"), "--verifier", server.model, *labels)
+    assert "- refute: it denies it\n- comment\n" in message(server.bodies[0])
+    assert (set(ranked["risk"]), set(ranked["suggested"])) == ({2}, {"refute"})
+
+
+def test_no_call_is_made_in_a_dry_run_or_past_the_limit(rank, capsys):
+    with MockServer() as server:
+        assert rank(rows(), "--verifier", server.model, "--dry-run") is None
+        assert "need 3 model calls" in capsys.readouterr().err
+        assert rank(rows(), "--verifier", server.model, "--max-calls", "2", status=2) is None
+        assert "--max-calls 3" in capsys.readouterr().err and not server.bodies
+
+
+def test_a_verifier_that_rates_nothing_gives_no_ranking(rank, capsys):
+    with MockServer(lambda body: completion("I cannot say.")) as server:
+        assert rank(rows(), "--verifier", server.model, status=2) is None
+    assert "no JSON object" in capsys.readouterr().err
+
+
+def test_a_real_small_model_gives_its_centred_probability_of_yes(rank):
+    frame = datasets.load("classroom").head(20).assign(prediction="pro")
+    ranked = rank(frame, "--verifier", T5, "--labels", "pro,con").loc[frame["text"]]
+    asked = [
+        prompts.blind_questions(*row, ["AGAINST"])[0]
+        for row in zip(frame.target, frame.text, strict=True)
+    ]
+    replies = {i: r for batch in models.backend(T5).answer(asked) for i, r in batch.items()}
+    logodds = np.array([np.subtract(*replies[i]["logprobs"]) for i in range(20)])
+    assert np.allclose(ranked["evidence_con"], 3 * expit(logodds - logodds.mean()), atol=0.02)
+
+
+def test_the_laptop_verifier_agrees_with_the_record_whatever_else_is_in_the_file(tmp_path):
+    frame = datasets.load("classroom").head(2).assign(prediction="NONE")
+    frame.to_csv(tmp_path / "in.csv", index=False)
+    given, flags = verifying.verify(prediction_file.read(tmp_path / "in.csv"))
+    recorded = (
+        Study(["classroom"]).run(evidence.questions(evidence.LAPTOP), frame).filter(like="logodds")
+    )
+    dev = Study(split="dev", limit=40).run(evidence.questions(evidence.LAPTOP))
+    expected = recorded - dev[list(recorded)].mean()
+    assert flags == ["", ""] and np.allclose(logit(given.evidence / 3), expected, atol=0.75)
