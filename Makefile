@@ -10,13 +10,16 @@ LLAMA_SERVER := .tools/llama/bin/llama-server
 GGUF := .tools/SmolLM2-135M-Instruct.gguf
 PORT ?= 8080
 
-.PHONY: book live test test-full lint lab models record llama llama-server clean
+.PHONY: book live quick test test-full lint lab models record llama llama-server clean
 
 book: .venv/.book
 	$(BIN)/bcare book $(ARGS)
 
 live: models
 	$(BIN)/bcare book --profile live --out _build/live
+
+quick: .venv/.dev
+	HF_HUB_OFFLINE=1 $(BIN)/pytest -q -m "not full and not slow" $(ARGS)
 
 test: .venv/.dev
 	$(BIN)/pytest -m "not full" $(ARGS)
@@ -42,7 +45,7 @@ llama: $(LLAMA_SERVER) $(GGUF)
 llama-server: llama
 	$(LLAMA_SERVER) --model $(GGUF) --host 127.0.0.1 --port $(PORT) $(ARGS)
 
-_build/html/index.html: $(wildcard notebooks/*.ipynb book/*.md lib/bcare/*.py) | .venv/.book
+_build/html/index.html: $(wildcard notebooks/*.ipynb book/*.md lib/bcare/*.py lib/bcare/*/*.py) | .venv/.book
 	$(BIN)/bcare book
 
 clean:

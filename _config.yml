@@ -13,8 +13,11 @@ parse:
 bibtex_bibfiles: [book/references.bib]
 
 sphinx:
-  extra_extensions: [sphinx_exercise, sphinx-mathjax-offline]
+  extra_extensions: [sphinx.ext.autodoc, sphinx_exercise, sphinx-mathjax-offline]
   config:
+    autodoc_member_order: bysource
+    autodoc_typehints: none
+    default_role: code
     bibtex_reference_style: author_year
     html_static_path: [book/static]
     html_css_files: [book.css]

@@ -20,5 +20,6 @@ parts:
       - file: book/teaching
       - file: book/glossary
       - file: book/parameters
+      - file: book/api
       - file: book/status
       - file: book/references

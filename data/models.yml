@@ -10,3 +10,5 @@ facebook/bart-large-mnli: {revision: d7645e127eaf1aefc7862fd59a17a5aa8558b8ce, c
 FacebookAI/roberta-base: {revision: e2da8e2f811d1448a5b465c236feacd80ffbac7b, causal: false}
 sentence-transformers/all-MiniLM-L6-v2: {revision: 1110a243fdf4706b3f48f1d95db1a4f5529b4d41, causal: false}
 cross-encoder/nli-MiniLM2-L6-H768: {revision: b95119ce93d3e065de6214e38cd4a97b0f2f2c6d, causal: false, classifier: true}
+MoritzLaurer/deberta-v3-base-zeroshot-v2.0: {revision: 8e7e5af5983a0ddb1a5b45a38b129ab69e2258e8, causal: false, classifier: true}
+MoritzLaurer/deberta-v3-large-zeroshot-v2.0: {revision: cf44676c28ba7312e5c5f8f8d2c22b3e0c9cdae2, causal: false, classifier: true}

@@ -1,10 +1,10 @@
-"""The library's imports against the layers in docs/architecture.md."""
+"""The library's imports against the packages in docs/architecture.md."""
 
 import ast
 import graphlib
 import re
 
-from bcare import paths
+from bcare import _moved, paths
 
 PACKAGE = paths.HOME / "lib" / "bcare"
 FILES = {
@@ -12,16 +12,13 @@ FILES = {
     for path in PACKAGE.rglob("*.py")
     if path.parent != PACKAGE or not path.stem.startswith("__")
 }
-ROWS = re.findall(
-    r"^\| (?:Surfaces|Inputs|Statistics|Shared)[^|]*\|([^|]*)",
-    (paths.HOME / "docs" / "architecture.md").read_text(encoding="utf-8"),
-    re.MULTILINE,
-)
-DEPTH = {name: depth for depth, row in enumerate(ROWS) for name in re.findall(r"`(.+?)/?`", row)}
+TABLE = (paths.HOME / "docs" / "architecture.md").read_text(encoding="utf-8")
+PACKAGES = re.findall(r"^\| `(\w+)` \|", TABLE, re.MULTILINE)
+TOP = [name for name, path in FILES.items() if path.parent == PACKAGE]
 
 
 def depth(module):
-    return DEPTH[module if module in DEPTH else module.partition("/")[0]]
+    return len(PACKAGES) if module in TOP else PACKAGES.index(module.partition("/")[0])
 
 
 def imported(module):
@@ -40,13 +37,21 @@ def imported(module):
 
 def test_imports_point_down_and_form_no_cycle():
     graph = {module: imported(module) & FILES.keys() for module in FILES}
-    assert DEPTH.keys() <= FILES.keys()
+    assert set(PACKAGES) <= FILES.keys()
     assert [(a, b) for a in graph for b in graph[a] if depth(b) < depth(a)] == []
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(FILES)
 
 
-def test_statistics_use_neither_torch_nor_files():
-    statistics = [module for module in FILES if depth(module) == depth("metrics")]
-    assert len(statistics) > 10
-    for module in statistics:
+def test_the_top_is_thin_and_uses_neither_torch_nor_files():
+    modules = list(PACKAGE.glob("*.py"))
+    assert len(modules) <= 20
+    assert sum(len(path.read_bytes().splitlines()) for path in modules) <= 2500
+    for module in set(TOP) - {"paths"}:
         assert not imported(module) & {"torch", "transformers", "pathlib", "os", "paths"}, module
+
+
+def test_only_the_table_of_moves_knows_the_old_paths():
+    old = re.compile(rf"\bbcare(\.| import )({'|'.join(_moved.MOVED)})\b")
+    patterns = ("lib/**/*.py", "notebooks/*.ipynb", "docs/*.md", "book/*.md", "benchmarks/*.py")
+    for path in (path for pattern in patterns for path in paths.HOME.glob(pattern)):
+        assert path.name == "_moved.py" or not old.search(path.read_text(encoding="utf-8")), path

@@ -133,19 +133,19 @@ def test_plan_by_hand():
 
 
 @pytest.mark.parametrize(
-    "change",
+    ("change", "message"),
     [
-        {"auroc": None},
-        {"auroc": 1.2},
-        {"error_rate": 20},
-        {"budget": 0.2},
-        {"shares": [25]},
-        {"level": 95},
-        {"probabilities": [0.1] * 10},
-        {"probabilities": [0.1] * 9, "auroc": None, "error_rate": None},
-        {"probabilities": [np.nan] * 10, "auroc": None, "error_rate": None},
+        ({"auroc": None}, "or an error rate and an AUROC"),
+        ({"auroc": 1.2}, "(?i)auroc must.*not 1.2"),
+        ({"error_rate": 20}, "rate must.*not 20"),
+        ({"budget": 0.2}, "whole rows, not 0.2"),
+        ({"shares": [25]}, "audit's share"),
+        ({"level": 95}, "level must.*not 95"),
+        ({"probabilities": [0.1] * 10}, "Give either"),
+        ({"probabilities": [0.1] * 9, "auroc": None, "error_rate": None}, "Give 10 error"),
+        ({"probabilities": [np.nan] * 10, "auroc": None, "error_rate": None}, "from 0 to 1"),
     ],
 )
-def test_plan_refuses_bad_assumptions(change):
-    with pytest.raises(UserError):
+def test_plan_refuses_bad_assumptions(change, message):
+    with pytest.raises(UserError, match=message):
         audit.plan(10, **{"budget": 4, "error_rate": 0.2, "auroc": 0.8} | change)

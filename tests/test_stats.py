@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
-from bcare import compare, stats
+from bcare import UserError, compare, stats
 from bcare.stats import Interval
 
 
@@ -102,3 +102,15 @@ def test_a_mean_is_unweighted_and_skips_undefined_settings():
 def test_verdicts(low, high, greater, equal):
     difference = Interval((low + high) / 2, low, high, np.nan)
     assert (compare.verdict(difference), compare.verdict(difference, "equal")) == (greater, equal)
+
+
+def test_no_metric_pools_two_copies_of_a_row():
+    rows = pd.DataFrame({"row": range(4), "is_error": [1, 0, 1, 0], "dataset": "d", "model": "m"})
+    both = pd.concat(
+        [rows.assign(verifier="a", risk=[3, 2, 1, 0]), rows.assign(verifier="b", risk=[1, 0, 1, 0])]
+    )
+    measured = compare.measure(both, ["risk"])
+    assert measured[["verifier", "n", "AUROC"]].to_numpy().tolist() == [["a", 4, 0.75], ["b", 4, 1]]
+    for function in (compare.measure, compare.bootstrap):
+        with pytest.raises(UserError, match="row 0 twice"):
+            function(both.drop(columns="verifier"), ["risk"])

@@ -3,16 +3,15 @@
 All that it needs is fitted on dev rows, so it scores a new row on its own.
 """
 
-import json
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bcare import calibration, metrics
-from bcare.errors import UserError, too_new
+from bcare import calibration, metrics, versioned
+from bcare.errors import UserError
 from bcare.scores import Floats
 
 FORMAT = 1
@@ -50,18 +49,18 @@ class Blend:
 
     def to_json(self) -> str:
         """The blend as text, which `from_json` reads."""
-        return json.dumps({"format": FORMAT, **asdict(self)}, indent=1) + "\n"
+        return versioned.dumps(FORMAT, asdict(self))
 
     @classmethod
     def from_json(cls, text: str) -> Self:
         """The blend that `to_json` wrote."""
-        try:
-            stored = json.loads(text)
-            if stored["format"] <= FORMAT:
-                return cls(*(float(stored[key]) for key in ("low", "high", "weight", "threshold")))
-        except (ValueError, TypeError, KeyError) as error:
-            raise UserError("This is not a saved blend: give what Blend.to_json wrote.") from error
-        raise too_new("This blend")
+        return versioned.loads(
+            text,
+            FORMAT,
+            lambda saved: cls(*(float(saved[each.name]) for each in fields(cls))),
+            "This blend",
+            "This is not a saved blend: give what Blend.to_json wrote.",
+        )
 
 
 def _mixed(blend: Blend, weight: float | Floats, score: ArrayLike, corrector: ArrayLike) -> Floats:

@@ -1,6 +1,5 @@
 """Methods compared over settings. A method is a column of risks in a frame with `is_error`."""
 
-import zlib
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import TypeVar
@@ -9,23 +8,40 @@ import numpy as np
 import pandas as pd
 
 from bcare import metrics, stats
+from bcare.errors import UserError
 from bcare.stats import Interval
 
 SETTING = ["dataset", "model"]
 # Two AUROCs count as equal when the whole interval of their difference is this close to zero.
 EQUAL_WITHIN = 0.01
 
+_IDENTITY = ["dataset", "split", "row", "model"]
 Key = TypeVar("Key", bound=Hashable)
+
+
+def _check_distinct(frame: pd.DataFrame, keys: list[str]) -> None:
+    if keys and len(copies := frame[frame.duplicated(keys)]):
+        raise UserError(
+            f"The frame has row {copies['row'].iloc[0]} twice for one model, and a metric must not "
+            "pool the copies: keep one, such as one verifier's, or group by what sets them apart."
+        )
 
 
 def measure(
     frame: pd.DataFrame, methods: Sequence[str], budget: float = 0.2, by: Sequence[str] = SETTING
 ) -> pd.DataFrame:
-    """Every metric for each method, within each group of the `by` columns."""
+    """Every metric for each method, within each group of the `by` columns.
+
+    Rows that come once for each `verifier` are measured apart. Any other copy is refused.
+    """
+    keys = list(frame.filter(items=_IDENTITY)) if "row" in frame else []
+    if keys and "verifier" in frame and frame.duplicated([*{*keys, *by}]).any():
+        by = list(dict.fromkeys(["verifier", *by]))
+    _check_distinct(frame, [*{*keys, *by}] if keys else [])
     results = []
-    for keys, rows in frame.groupby(list(by), sort=False):
+    for group, rows in frame.groupby(list(by), sort=False):
         errors = rows["is_error"]
-        shared = dict(zip(by, keys, strict=True)) | {"n": len(rows), "error rate": errors.mean()}
+        shared = dict(zip(by, group, strict=True)) | {"n": len(rows), "error rate": errors.mean()}
         for method in methods:
             risk = rows[method]
             results.append(
@@ -60,7 +76,7 @@ class Aurocs:
                 "dataset": dataset,
                 "model": model,
                 "n": self.sizes[dataset],
-                **asdict(_interval(column)),
+                **asdict(stats.summarise(column)),
             }
             for (dataset, model), column in self._contrast(method, minus).items()
         )
@@ -68,7 +84,7 @@ class Aurocs:
     def mean(self, method: str, minus: str | None = None) -> Interval:
         """The same, as an unweighted mean over the settings where it is defined."""
         contrast = self._contrast(method, minus)
-        return _interval(contrast.loc[:, contrast.iloc[0].notna()].mean(axis=1, skipna=False))
+        return stats.summarise(contrast.loc[:, contrast.iloc[0].notna()].mean(axis=1, skipna=False))
 
     def only(self, *, datasets: Sequence[str] = (), models: Sequence[str] = ()) -> "Aurocs":
         """The same draws, for some of the settings."""
@@ -78,10 +94,6 @@ class Aurocs:
         return Aurocs(self.values.loc[:, kept], self.sizes)
 
 
-def _interval(values: pd.Series) -> Interval:
-    return stats.interval(values.iloc[0], values.iloc[1:])
-
-
 def bootstrap(
     frame: pd.DataFrame, methods: Sequence[str], resamples: int = 10_000, seed: int = 0
 ) -> Aurocs:
@@ -89,6 +101,7 @@ def bootstrap(
 
     The frame has one row per `dataset`, `row` and `model`, and all models have the same rows.
     """
+    _check_distinct(frame, [*SETTING, "row"])
     blocks, sizes = [], {}
     for dataset, rows in frame.groupby("dataset", sort=False):
         wide = rows.pivot(index="row", columns="model", values=["is_error", *methods])
@@ -96,7 +109,7 @@ def bootstrap(
         errors = np.column_stack([wide["is_error", model] for model, _ in pairs]).astype(float)
         risks = np.column_stack([wide[method, model] for model, method in pairs]).astype(float)
         estimates = list(map(metrics.auroc, errors.T, risks.T))
-        draws = stats.auroc_draws(errors, risks, resamples, [seed, zlib.crc32(dataset.encode())])
+        draws = stats.auroc_draws(errors, risks, resamples, stats.seed_for(seed, dataset))
         columns = pd.MultiIndex.from_tuples(
             [(dataset, *pair) for pair in pairs], names=[*SETTING, "method"]
         )

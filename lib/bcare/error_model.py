@@ -4,9 +4,8 @@ It is a logistic regression with a normal prior that is centred on the default r
 of labels, or labels with no error among them, adjust that ranker and cannot erase it.
 """
 
-import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -14,8 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
-from bcare import metrics, priorities, scores
-from bcare.errors import UserError, too_new
+from bcare import metrics, priorities, scores, versioned
+from bcare.errors import UserError
 from bcare.scores import Floats
 
 FORMAT = 1
@@ -70,12 +69,30 @@ def prior(names: Sequence[str]) -> tuple[Floats, Floats]:
 
 @dataclass(frozen=True)
 class ErrorModel:
-    """A weight per feature, for one label set, from `rows` labelled rows with `errors` mistakes."""
+    """A weight per feature, for one label set, from `rows` labelled rows with `errors` mistakes.
+
+    `verifiers` and `scale` are those of the evidence that it learnt from, as far as they are known.
+    """
 
     labels: tuple[str, ...]
     weights: dict[str, float]
     rows: int
     errors: int
+    verifiers: tuple[str, ...] = ()
+    scale: str = ""
+
+    def check(self, verifiers: Iterable[str], scale: str) -> None:
+        """Refuse evidence from another verifier, or on another scale. "" stands for unknown."""
+        if self.verifiers and (others := sorted(set(verifiers) - {"", *self.verifiers})):
+            raise UserError(
+                f"The error model learnt from the verifier {' and '.join(self.verifiers)}, not "
+                f"{others[0]}: use that verifier, or fit another model."
+            )
+        if self.scale and scale and scale != self.scale:
+            raise UserError(
+                f"The error model learnt from {self.scale} evidence, and this is {scale}: use "
+                f"--scale {self.scale}, or fit another model."
+            )
 
     @property
     def needs_probabilities(self) -> bool:
@@ -112,7 +129,13 @@ class ErrorModel:
 
     def dumps(self) -> str:
         """The model as JSON, which `load` reads."""
-        return json.dumps({"kind": _KIND, "format": FORMAT, **asdict(self)}, indent=1) + "\n"
+        inputs = ["evidence", "prediction", *["probabilities"] * self.needs_probabilities]
+        return versioned.dumps(FORMAT, {"kind": _KIND, **asdict(self), "inputs": inputs})
+
+
+def scale_of(evidence: ArrayLike) -> str:
+    """Evidence is "ordinal" if all of it is whole numbers, and else "continuous"."""
+    return "continuous" if np.nan_to_num(np.asarray(evidence, dtype=float) % 1).any() else "ordinal"
 
 
 def fit(
@@ -122,6 +145,7 @@ def fit(
     probabilities: ArrayLike | None = None,
     *,
     labels: Sequence[str],
+    verifiers: Iterable[str] = (),
 ) -> ErrorModel:
     """The most probable weights, given n error flags. Rows with NaN evidence are left out.
 
@@ -134,7 +158,8 @@ def fit(
     flags, design = flags[whole], design[whole]
     weights = _most_probable(design, flags.astype(float), *prior(list(columns)))
     named = dict(zip(columns, weights.tolist(), strict=True))
-    return ErrorModel(tuple(labels), named, len(flags), int(flags.sum()))
+    origin = tuple(sorted(set(verifiers) - {""})), scale_of(evidence)
+    return ErrorModel(tuple(labels), named, len(flags), int(flags.sum()), *origin)
 
 
 def _most_probable(design: Floats, wrong: Floats, mean: Floats, spread: Floats) -> Floats:
@@ -160,29 +185,24 @@ def _most_probable(design: Floats, wrong: Floats, mean: Floats, spread: Floats) 
 
 def load(text: str) -> ErrorModel:
     """The model that `ErrorModel.dumps` wrote."""
-    try:
-        saved = json.loads(text)
-        is_ours, is_newer = saved["kind"] == _KIND, saved["format"] > FORMAT
-        model = _checked(saved) if is_ours and not is_newer else None
-    except (ValueError, LookupError, TypeError, OverflowError):
-        is_ours, model = False, None
-    if is_ours and model is None:
-        raise too_new("This error model")
-    if model is None:
-        raise UserError("This is not an error model that bcare saved, or it is damaged: fit anew.")
-    return model
+    damaged = "This is not an error model that bcare saved, or it is damaged: fit anew."
+    if _KIND not in text:
+        raise UserError(damaged)
+    return versioned.loads(text, FORMAT, _checked, "This error model", damaged)
 
 
 def _checked(saved: dict[str, Any]) -> ErrorModel:
     """The saved model; a built-in exception unless it has a finite weight for every feature."""
     labels, weights = tuple(saved["labels"]), dict(saved["weights"])
-    model = ErrorModel(labels, weights, int(saved["rows"]), int(saved["errors"]))
+    # The first release did not say what a model learnt from.
+    origin = tuple(saved.get("verifiers", ())), str(saved.get("scale", ""))
+    model = ErrorModel(labels, weights, int(saved["rows"]), int(saved["errors"]), *origin)
     blank = np.zeros((1, len(labels)))
     expected = features(blank, [0], blank if model.needs_probabilities else None, labels)
     if (
         weights.keys() != expected.keys()
         or not all(map(math.isfinite, weights.values()))
-        or not all(isinstance(label, str) for label in labels)
+        or not all(isinstance(label, str) for label in (*labels, *model.verifiers))
     ):
         raise ValueError("The weights are not those of these labels' features.")
     return model

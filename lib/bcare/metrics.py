@@ -43,14 +43,22 @@ def _ratio(top: float, bottom: float) -> float:
 
 
 def auroc(errors: ArrayLike, risk: ArrayLike) -> float:
-    """The chance that an error is riskier than a correct row, counting a tie as half."""
+    """The chance that an error is riskier than a correct row, counting a tie as half.
+
+    >>> auroc(errors=[1, 0, 1, 0], risk=[3, 2, 1, 0])
+    0.75
+    """
     sizes, wrong = _groups(errors, risk)
     right = sizes - wrong
     return _ratio((right * (np.cumsum(wrong) - wrong / 2)).sum(), wrong.sum() * right.sum())
 
 
 def auprc(errors: ArrayLike, risk: ArrayLike) -> float:
-    """Average precision over risk thresholds. Chance is the error rate."""
+    """Average precision over risk thresholds. Chance is the error rate.
+
+    >>> round(auprc(errors=[1, 0, 1, 0], risk=[3, 2, 1, 0]), 3)
+    0.833
+    """
     sizes, wrong = _groups(errors, risk)
     return _ratio((wrong * np.cumsum(wrong) / np.cumsum(sizes)).sum(), wrong.sum())
 
@@ -69,7 +77,11 @@ def aurc(errors: ArrayLike, risk: ArrayLike) -> float:
 
 
 def eaurc(errors: ArrayLike, risk: ArrayLike) -> float:
-    """AURC minus that of a perfect ranking. Undefined unless some rows are wrong and some right."""
+    """AURC minus that of a perfect ranking. Undefined unless some rows are wrong and some right.
+
+    >>> round(eaurc(errors=[1, 0, 1, 0], risk=[3, 2, 1, 0]), 3)
+    0.125
+    """
     flags, scores = checked(errors, risk)
     if flags.all() or not flags.any():
         return float("nan")
@@ -77,7 +89,11 @@ def eaurc(errors: ArrayLike, risk: ArrayLike) -> float:
 
 
 def capture_curve(errors: ArrayLike, risk: ArrayLike) -> Floats:
-    """The expected share of all errors that lie among the k riskiest rows, for k = 1..n."""
+    """The expected share of all errors that lie among the k riskiest rows, for k = 1..n.
+
+    >>> capture_curve(errors=[1, 0, 1, 0], risk=[3, 2, 1, 0])
+    array([0.5, 0.5, 1. , 1. ])
+    """
     sizes, wrong = _groups(errors, risk)
     reviewed, found = np.append(0, np.cumsum(sizes)), np.append(0, np.cumsum(wrong))
     caught = np.interp(np.arange(1, reviewed[-1] + 1), reviewed, found)
@@ -95,6 +111,9 @@ def error_capture(errors: ArrayLike, risk: ArrayLike, budget: float = 0.2) -> fl
     """EC@budget: the share of all errors that reviewing the riskiest rows finds.
 
     The tie group at the edge of the budget counts at its own error rate.
+
+    >>> error_capture(errors=[1, 0, 1, 0], risk=[3, 2, 1, 0], budget=0.5)
+    0.5
     """
     curve = capture_curve(errors, risk)
     size = review_size(len(curve), budget)
@@ -102,5 +121,9 @@ def error_capture(errors: ArrayLike, risk: ArrayLike, budget: float = 0.2) -> fl
 
 
 def capture_ceiling(errors: ArrayLike, budget: float = 0.2) -> float:
-    """The error capture of a perfect ranking, about budget / error rate and at most 1."""
+    """The error capture of a perfect ranking, about budget / error rate and at most 1.
+
+    >>> capture_ceiling(errors=[1, 0, 1, 0], budget=0.25)
+    0.5
+    """
     return error_capture(errors, errors, budget)

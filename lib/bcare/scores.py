@@ -29,20 +29,37 @@ def _marked(evidence: ArrayLike, predicted: ArrayLike) -> tuple[Floats, NDArray[
 
 
 def support(evidence: ArrayLike, predicted: ArrayLike) -> Floats:
-    """S: the evidence for the predicted class."""
+    """S: the evidence for the predicted class.
+
+    >>> support([[1, 0, 3]], predicted=[0])
+    array([1.])
+    """
     values, is_predicted = _marked(evidence, predicted)
     return values[is_predicted]
 
 
 def alternative(evidence: ArrayLike, predicted: ArrayLike) -> Floats:
-    """A: the strongest evidence for any other class."""
+    """A: the strongest evidence for any other class.
+
+    >>> alternative([[1, 0, 3]], predicted=[0])
+    array([3.])
+    """
     values, is_predicted = _marked(evidence, predicted)
     return np.asarray(np.where(is_predicted, -np.inf, values).max(axis=1))
 
 
 def risk(evidence: ArrayLike, predicted: ArrayLike) -> Floats:
-    """B-CARE's risk, A - S. It is NaN where any of a row's evidence is."""
+    """B-CARE's risk, A - S. It is NaN where any of a row's evidence is.
+
+    >>> bcare.risk([[3, 0, 0], [1, 0, 3]], predicted=[0, 0])
+    array([-3.,  2.])
+    """
     return alternative(evidence, predicted) - support(evidence, predicted)
+
+
+def rounded(values: ArrayLike) -> Floats:
+    """Scores at ten decimals, so that those equal but for floating-point error count as tied."""
+    return np.round(np.asarray(values, dtype=float), 10)
 
 
 def levels(values: ArrayLike, cut_points: Sequence[float]) -> Floats:
@@ -52,11 +69,19 @@ def levels(values: ArrayLike, cut_points: Sequence[float]) -> Floats:
 
 
 def msp(probabilities: ArrayLike) -> Floats:
-    """One minus the maximum softmax probability."""
+    """One minus the maximum softmax probability.
+
+    >>> msp([[0.75, 0.25]])
+    array([0.25])
+    """
     return np.asarray(1 - np.asarray(probabilities, dtype=float).max(axis=1))
 
 
 def entropy(probabilities: ArrayLike) -> Floats:
-    """Each row's entropy, in nats."""
+    """Each row's entropy, in nats.
+
+    >>> entropy([[1.0, 0.0], [0.5, 0.5]]).round(3)
+    array([0.   , 0.693])
+    """
     # Sorted, so that rows with the same probabilities in another order tie exactly.
     return np.asarray(entr(np.sort(np.asarray(probabilities, dtype=float), axis=1)).sum(axis=1))

@@ -1,6 +1,8 @@
 """Bootstrap intervals for AUROCs and their differences."""
 
-from collections.abc import Iterator
+import itertools
+import zlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +18,12 @@ Seed = int | list[int]
 _CELLS = 2**18
 
 
+def number(value: float, spec: str) -> str:
+    """A number formatted for reading: "undefined" for NaN, and no sign on what rounds to zero."""
+    text = "undefined" if np.isnan(value) else format(value, spec)
+    return text if text.strip("+-0.%") else text.lstrip("+-")
+
+
 @dataclass(frozen=True)
 class Interval:
     """An estimate with its percentile interval, and the two-sided bootstrap p-value against 0."""
@@ -28,7 +36,9 @@ class Interval:
     def __format__(self, spec: str) -> str:
         if np.isnan(self.estimate):
             return "undefined"
-        return f"{self.estimate:{spec}} [{self.low:{spec}}, {self.high:{spec}}]"
+        return "{} [{}, {}]".format(
+            *(number(x, spec) for x in (self.estimate, self.low, self.high))
+        )
 
 
 def interval(estimate: float, draws: ArrayLike, level: float = 0.95) -> Interval:
@@ -42,6 +52,30 @@ def interval(estimate: float, draws: ArrayLike, level: float = 0.95) -> Interval
     tail = min((values <= 0).sum(), (values >= 0).sum())
     p_value = min(1.0, 2 * (tail + 1) / (values.size + 1))
     return Interval(float(estimate), float(low), float(high), float(p_value))
+
+
+def summarise(values: ArrayLike, level: float = 0.95) -> Interval:
+    """`interval` for an estimate followed by its draws, as `draws` gives them."""
+    values = np.asarray(values, dtype=float)
+    return interval(values[0], values[1:], level)
+
+
+def seed_for(seed: int, group: str) -> Seed:
+    """A group's own seed, so that its resamples do not depend on the other groups."""
+    return [seed, zlib.crc32(group.encode())]
+
+
+def draws(
+    statistic: Callable[[NDArray[np.float32]], ArrayLike], rows: int, resamples: int, seed: Seed = 0
+) -> Floats:
+    """A statistic of the rows as they are, and then of each resample, along the last axis.
+
+    `statistic` takes row weights of shape (rows, b), and gives values of shape (..., b).
+    """
+    blocks = itertools.chain(
+        [np.ones((rows, 1), np.float32)], resample_counts(rows, resamples, seed)
+    )
+    return np.concatenate([np.asarray(statistic(each), dtype=float) for each in blocks], axis=-1)
 
 
 def resample_counts(rows: int, resamples: int, seed: Seed = 0) -> Iterator[NDArray[np.float32]]:
@@ -94,8 +128,8 @@ def auroc_draws(
     flags = np.broadcast_to(flags[:, None] if flags.ndim == 1 else flags, scores.shape)
     order = np.lexsort([*scores.T, *flags.T])  # so that the draws do not depend on row order
     aurocs = [WeightedAuroc(*each) for each in zip(flags[order].T, scores[order].T, strict=True)]
-    blocks = resample_counts(len(scores), resamples, seed)
-    return np.vstack([np.column_stack([auroc(counts) for auroc in aurocs]) for counts in blocks])
+    found = draws(lambda counts: [each(counts) for each in aurocs], len(scores), resamples, seed)
+    return found.T[1:]
 
 
 def paired_bootstrap(
@@ -106,7 +140,13 @@ def paired_bootstrap(
     level: float = 0.95,
     seed: int = 0,
 ) -> Interval:
-    """AUROC of `risk_a` minus that of `risk_b`, resampling the rows for both together."""
+    """AUROC of `risk_a` minus that of `risk_b`, resampling the rows for both together.
+
+    >>> errors = [1, 0] * 20
+    >>> lead = paired_bootstrap(errors, risk_a=errors, risk_b=[0] * 40)
+    >>> f"{lead:+.2f}"
+    '+0.50 [+0.50, +0.50]'
+    """
     estimate = metrics.auroc(errors, risk_a) - metrics.auroc(errors, risk_b)
-    draws = auroc_draws(errors, np.column_stack([risk_a, risk_b]), resamples, seed)
-    return interval(estimate, draws[:, 0] - draws[:, 1], level)
+    drawn = auroc_draws(errors, np.column_stack([risk_a, risk_b]), resamples, seed)
+    return interval(estimate, drawn[:, 0] - drawn[:, 1], level)

@@ -13,7 +13,7 @@ from scipy.stats import rankdata
 
 from bcare import metrics, stats
 from bcare.errors import UserError
-from bcare.scores import Floats
+from bcare.scores import Floats, rounded
 from bcare.stats import Interval
 
 
@@ -64,11 +64,7 @@ def split(own: ArrayLike, tie_broken: ArrayLike, rival: ArrayLike) -> Split:
     defined = ~np.isnan(values[:, 0]).any(axis=0)
     start, middle, end = values[:, :, defined].sum(axis=2) / (defined.sum() or np.nan)
     # Rounded, so that floating-point error never passes for a lead.
-    lead, tied, untied = np.round([end - start, middle - start, end - middle], 12)
-    is_clear = _interval(lead).low > 0
+    lead, tied, untied = rounded([end - start, middle - start, end - middle])
+    is_clear = stats.summarise(lead).low > 0
     share = tied / np.where(is_clear & (lead > 0), lead, np.nan)
-    return Split(*map(_interval, (lead, tied, untied, tied - untied, share)))
-
-
-def _interval(values: Floats) -> Interval:
-    return stats.interval(values[0], values[1:])
+    return Split(*map(stats.summarise, (lead, tied, untied, tied - untied, share)))

@@ -6,15 +6,19 @@ import shutil
 import nbformat
 import pandas as pd
 import papermill
+import papermill.cli
 import pytest
 from markdown_it import MarkdownIt
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
-from bcare import UserError, paths
+from bcare import UserError, paths, stats
 from bcare.builder import book, running
 from bcare.chapter import notebook, parameters
+from bcare.commands import book as commands
 from bcare.commands.cli import main
 from bcare.experiment import table_store
+
+pytestmark = pytest.mark.slow
 
 CHAPTERS = sorted(paths.HOME.glob("notebooks/*.ipynb"))
 KERNEL = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
@@ -89,6 +93,10 @@ Study(["classroom"]).summary(counted)"""
     assert table.read_text() == "n\n3\n"
     spec = table_store.read(manifest).spec
     assert table_store.find(table_store.SHIPPED, spec)
+    book.check_summaries()
+    table.write_text("n\n4\n")
+    with pytest.raises(UserError, match="counted-.* is not what the book computes now"):
+        book.check_summaries()
     monkeypatch.setenv(table_store.IGNORE_SHIPPED, "summaries")
     assert not table_store.find(table_store.SHIPPED, spec)
 
@@ -155,19 +163,25 @@ def test_a_parameter_left_empty_in_a_profile_is_named():
         parameters.typed("verifier", None, "large")
 
 
-def test_counts_and_undefined_numbers_read_as_words(capsys, monkeypatch):
+def test_a_sentence_is_shown_as_it_was_written(capsys, monkeypatch):
     monkeypatch.setattr(notebook, "display", lambda shown, metadata: print(shown.data))
-    notebook.say(f"1 LLM setting(s), 12 base model(s), {float('nan'):.0%} of a banana")
-    assert capsys.readouterr().out == "1 LLM setting, 12 base models, undefined of a banana\n"
+    notebook.say(f"nan-7b has {notebook.counted(3, 'class', 'classes')}, and won 3-0")
+    assert capsys.readouterr().out == "nan-7b has 3 classes, and won 3-0\n"
+    assert [notebook.counted(n, "row") for n in (1, 1200)] == ["1 row", "1,200 rows"]
+
+
+@pytest.mark.parametrize("text", ["True", "true", "None", "7", "0.2", "1e-3", "a,b", "", "20%"])
+def test_a_value_on_the_command_line_means_what_it_does_to_papermill(text, tmp_path, monkeypatch):
+    given = {}
+    monkeypatch.setattr(papermill.cli, "execute_notebook", lambda **each: given.update(each))
+    papermill.cli.papermill(["in", "out", "-p", "value", text], standalone_mode=False)
+    assert repr(commands._value(text)) == repr(given["parameters"]["value"])
 
 
 def test_zero_has_no_minus_sign(capsys, monkeypatch):
     monkeypatch.setattr(notebook, "display", lambda shown, **_: print(shown.data))
-    notebook.say("-0.000 [-0.001, -0.000], -0%, -0.0. But 3-0, -0.5, -0.0001 and a-0")
-    assert (
-        capsys.readouterr().out
-        == "0.000 [-0.001, 0.000], 0%, 0.0. But 3-0, -0.5, -0.0001 and a-0\n"
-    )
+    assert f"{stats.Interval(-1e-5, -0.001, 1e-5, 1):+.3f}" == "0.000 [-0.001, 0.000]"
+    assert stats.number(float("nan"), ".0%") == "undefined"
     notebook.table(
         pd.DataFrame({"gap": [-1e-5, -0.01], "text": ["-0.000 [-0.1, 0.1]", "it is -0"]})
     )

@@ -13,6 +13,8 @@ from bcare.experiment import coverage, datasets, table_store
 from bcare.experiment.study import Study
 from bcare.stance import classifiers, evidence, large_verifier, risk_frames
 
+pytestmark = pytest.mark.slow
+
 # N, errors, AUROC, AUPRC, E-AURC, EC@10, EC@20 and EC@30 of B-CARE on the TF-IDF model under the
 # large verifier, computed independently of this library with scikit-learn.
 REFERENCE = {

@@ -114,6 +114,7 @@ def test_a_check_is_quiet_and_shares_no_state_with_the_student(tmp_path, monkeyp
         check("product", 1)
 
 
+@pytest.mark.slow
 def test_a_student_notebook_runs_unsolved_and_judges_answers_under_other_parameters(tmp_path):
     parser = argparse.ArgumentParser()
     init.add(parser.add_subparsers())

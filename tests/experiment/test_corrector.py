@@ -14,6 +14,8 @@ from bcare.experiment.study import Study
 from bcare.inference import calls
 from conftest import CORRECTOR as SAMPLE
 
+pytestmark = pytest.mark.slow
+
 # A corrector on a BERT of 2 layers and 8 dimensions, which knows the words of `TEXTS`.
 WORDS = ["homework", "bike", "lanes", "work", "love", "the"]
 TEXTS = [f"{a} {kind} {b}" for a in WORDS for b in WORDS for kind in ("easy", "hard")]

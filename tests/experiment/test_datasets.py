@@ -12,6 +12,8 @@ from bcare.experiment import datasets, sources
 from bcare.inference import prompts
 from bcare.stance import large_verifier
 
+pytestmark = pytest.mark.slow
+
 FILE = "semeval2016/semeval2016-task6-trialdata.txt"
 
 

@@ -17,6 +17,8 @@ from bcare.stance import classifiers, evidence, risk_frames
 from conftest import SMOL, T5
 from mock_server import MockServer, completion, error, message
 
+pytestmark = pytest.mark.slow
+
 EVIDENCE = ["evidence_favor", "evidence_against", "evidence_none"]
 
 

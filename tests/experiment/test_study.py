@@ -21,6 +21,8 @@ from bcare.inference.calls import ask
 from bcare.stance import classifiers, evidence
 from conftest import T5
 
+pytestmark = pytest.mark.slow
+
 
 def classroom(limit, **options):
     return Study(["classroom"], limit, **options)
@@ -101,6 +103,17 @@ def test_a_summary_is_stored_under_its_code_and_arguments():
 
     assert [*found, study.summary(doubled, 1)["value"][0]] == [2, 2, 4, 3]
     assert [use.computed for use in study.uses] == [1, 0, 1, 1]
+
+
+def test_a_summary_made_by_other_code_is_made_again(monkeypatch):
+    def measured():
+        return pd.DataFrame({"value": [metric]})
+
+    metric = 1
+    classroom(1).summary(measured)
+    metric = 2
+    monkeypatch.setattr(table_store, "_code", lambda: "after a fix")
+    assert classroom(1).summary(measured)["value"].item() == 2
 
 
 def test_base_models_that_show_the_same_label_share_their_calls(capsys):

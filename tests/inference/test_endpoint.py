@@ -332,6 +332,7 @@ def test_a_bad_setting_is_named(server, monkeypatch, name, value):
     assert not server.bodies
 
 
+@pytest.mark.slow
 def test_an_endpoint_needs_no_torch(server):
     code = (
         "import sys; from bcare.stance import evidence; from bcare.experiment import study;"

@@ -8,6 +8,8 @@ import transformers
 
 from bcare.inference.backends import kernels
 
+pytestmark = pytest.mark.slow
+
 PROCESSORS = {
     "AMD": {"cpu_name": "AMD EPYC", "avx512_bf16": torch.cpu.get_capabilities().get("avx512_bf16")},
     "old": {"cpu_name": "Intel Xeon"},
@@ -35,4 +37,17 @@ def test_a_rerouted_network_differs_by_rounding_alone(
     found = rerouted(**inputs).logits
     assert found.dtype == getattr(torch, precision)
     torch.testing.assert_close(found.float(), plain(**inputs).logits, atol=tolerance, rtol=0)
-    assert tokens == 7 or rerouted.config._attn_implementation == "sdpa"
+    is_plain = (processor, precision, tokens) == ("AMD", "bfloat16", 7) and kernels.has_bfloat16()
+    assert rerouted.config._attn_implementation == ("eager" if is_plain else "sdpa")
+    is_rerouted = processor == "AMD" or precision == "bfloat16"
+    assert ("forward" in vars(rerouted.lm_head)) == is_rerouted
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="PyTorch has no oneDNN here")
+@torch.no_grad()
+def test_pytorchs_private_onednn_calls_are_as_we_use_them():
+    layer, inputs = torch.nn.Linear(8, 4), torch.randn(3, 8)
+    torch.testing.assert_close(kernels.through_onednn(layer)(inputs), layer(inputs))
+    # Only a processor with bfloat16 instructions can run this one.
+    schema = str(torch.ops.mkldnn._reorder_linear_weight.default._schema)
+    assert "(Tensor self, int? batch_size=None)" in schema

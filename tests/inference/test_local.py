@@ -18,6 +18,8 @@ from bcare.inference.calls import Generate, Prompt, Score, ask
 from bcare.stance import evidence
 from conftest import SMOL, T5
 
+pytestmark = pytest.mark.slow
+
 SHORT, LONG = "Love it", "The council met again to talk about the new road and " * 6
 OPTIONS = ("PRO_LIFE", "PRO_CHOICE", "yes")
 

@@ -21,6 +21,9 @@ import os, signal, sys
 from bcare.stance import classifiers
 from bcare.inference.backends import local, sharding
 from bcare.experiment.study import Study
+import pytest
+
+pytestmark = pytest.mark.slow
 
 rank, answer, rounds = os.environ["RANK"], local.LocalModel.answer, []
 

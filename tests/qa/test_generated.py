@@ -62,9 +62,9 @@ finally:
 
 def test_claims_are_split_and_an_unknown_stage_is_listed(tmp_path, monkeypatch):
     executed = {}
-    for chapter in ["05_baselines", "13_cue", "15_after_review"]:
+    for chapter, whose in {"20_new": "B-CARE", "13_cue": "CUE", "05_ours": "ours"}.items():
         claim = dict.fromkeys(["paper", "verifier", "ours", "rows"], "a | b")
-        claim |= {"statement": f"Claim {chapter[:2]}", "verdict": "holds"}
+        claim |= {"statement": f"Claim {chapter[:2]}", "verdict": "holds", "whose": whose}
         cell = {"outputs": [{"metadata": {CLAIMS_KEY: [claim]}}]}
         paths.replace(tmp_path / f"{chapter}.ipynb", json.dumps({"cells": [cell]}))
         executed[tmp_path / f"{chapter}.ipynb"] = 1.0
@@ -76,7 +76,7 @@ def test_claims_are_split_and_an_unknown_stage_is_listed(tmp_path, monkeypatch):
 
     pages.write(tmp_path, executed, {}, sorted(paths.HOME.glob("notebooks/*.ipynb")))
     written = {path.stem: path.read_text() for path in tmp_path.glob("*.txt")}
-    for name, number in {"scorecard": "05", "scorecard_cue": "13", "scorecard_ours": "15"}.items():
+    for name, number in {"scorecard": "20", "scorecard_cue": "13", "scorecard_ours": "05"}.items():
         _, _, row = written[name].splitlines()
         assert f"Claim {number}" in row
         assert row.count("|") == 4

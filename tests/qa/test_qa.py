@@ -28,6 +28,8 @@ from conftest import CORRECTOR as SAMPLE
 from conftest import SMOL
 from mock_server import MockServer, completion, error, message
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", questions.CATALOGUE)
 def test_splits_have_their_sizes_and_share_no_question(name):

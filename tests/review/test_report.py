@@ -232,6 +232,7 @@ def test_mistakes_are_named(change, options, said):
         report.make(review().assign(**change), LABELS, **options)
 
 
+@pytest.mark.slow
 def test_the_report_imports_nothing_heavy():
     code = "import sys, bcare.review.report; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

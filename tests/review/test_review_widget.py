@@ -29,6 +29,7 @@ def review(tmp_path):
     return Review.create(tmp_path / "review", ranked, budget=6, audit=2)
 
 
+@pytest.mark.slow
 def test_an_unattended_run_leaves_a_sentence_and_no_widget(review, tmp_path):
     done = papermill.execute_notebook(tmp_path / "panel.ipynb", None, cwd=tmp_path)
     (output,) = done.cells[0].outputs

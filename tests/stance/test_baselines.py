@@ -17,6 +17,8 @@ from bcare.stance import baseline_stages, baselines
 from bcare.stance.entailment import MODEL
 from conftest import SMOL, T5
 
+pytestmark = pytest.mark.slow
+
 VERIFIER, SERVED = "google/flan-t5-base", "big@http://127.0.0.1:1/v1"
 ANSWERS = {"FAVOR": 0.5, "favor.": 0.1, "echoed words": 0.05, "AGAINST": 0.2}
 COSTLY = [method for method in baselines.METHODS if method not in baselines.FREE]

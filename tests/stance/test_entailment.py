@@ -11,6 +11,8 @@ from bcare.inference import calls, models, prompts
 from bcare.inference.calls import Generate, Prompt
 from bcare.stance import entailment, evidence
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def model():

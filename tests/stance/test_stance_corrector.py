@@ -9,6 +9,8 @@ from bcare.experiment import corrector, datasets
 from bcare.experiment.study import Study
 from bcare.stance import risk_frames, stance_corrector, supervised
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("limit", [20, 400, "all"])
 @pytest.mark.parametrize("model", [risk_frames.LLMS[0], "tfidf"])

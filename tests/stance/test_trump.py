@@ -6,6 +6,8 @@ from bcare.experiment import datasets, sources
 from bcare.experiment.study import Study
 from bcare.stance import evidence, risk_frames, trump
 
+pytestmark = pytest.mark.slow
+
 
 def test_every_published_model_answers_the_same_tweets():
     files = [name for name in sources.listing().index if "predictions/answer-" in name]

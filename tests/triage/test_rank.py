@@ -214,6 +214,7 @@ def test_a_mistake_is_one_sentence_before_any_model_is_looked_up(run, content, o
     assert message in run.said and run.said.count("\n") == 1
 
 
+@pytest.mark.slow
 def test_given_evidence_no_model_library_is_imported(tmp_path):
     sample().to_csv(tmp_path / "in.csv", index=False)
     code = (

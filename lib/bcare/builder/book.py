@@ -5,12 +5,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import nbformat
 import yaml
+from pandas.testing import assert_frame_equal
 
 from bcare import paths
 from bcare.builder import pages, running
@@ -124,12 +126,10 @@ def _render(staging: Path) -> Path:
     return staging / "_build" / "html"
 
 
-def record_summaries() -> None:
-    """Replace the shipped summaries with those that the default chapters ask for now.
-
-    They are computed from nothing, and a failure leaves the shipped ones as they were.
-    """
-    shipped, downloads = table_store.SHIPPED / "summaries", paths.work() / "sources"
+@contextmanager
+def _fresh_summaries() -> Iterator[Path]:
+    """A folder of the summaries that the default chapters ask for now, computed from nothing."""
+    downloads = paths.work() / "sources"
     downloads.mkdir(parents=True, exist_ok=True)
     notebooks = {
         path: values
@@ -141,9 +141,31 @@ def record_summaries() -> None:
         (work / "sources").symlink_to(downloads.resolve())
         anew = {"BCARE_WORK": folder, table_store.IGNORE_SHIPPED: "summaries"}
         running.execute_all(notebooks, work / "notebooks", anew, JOBS)
-        fresh = {path.name: path for path in work.glob("tables/summaries/*")}
+        yield work / "tables" / "summaries"
+
+
+def record_summaries() -> None:
+    """Replace the shipped summaries with fresh ones. A failure leaves them as they were."""
+    shipped = table_store.SHIPPED / "summaries"
+    with _fresh_summaries() as folder:
+        fresh = {path.name: path for path in folder.glob("*")}
         for name, path in fresh.items():
             paths.replace(shipped / name, path.read_bytes().decode())
     for path in sorted(shipped.glob("*")):
         if path.name not in fresh:
             path.unlink()
+
+
+def check_summaries() -> None:
+    """Refuse shipped summaries that differ from fresh ones, as after a fix to a metric."""
+    with _fresh_summaries() as folder:
+        for path in sorted(folder.glob("*.json")):
+            fresh = table_store.read(path)
+            shipped = table_store.find(table_store.SHIPPED, fresh.spec)
+            try:
+                assert_frame_equal(shipped and shipped.table, fresh.table, rtol=0, atol=1e-4)
+            except AssertionError as error:
+                raise UserError(
+                    f"The shipped summary {path.stem} is not what the book computes now: run "
+                    "`bcare record --summaries`."
+                ) from error

@@ -18,7 +18,7 @@ from bcare.experiment import coverage, table_store
 from bcare.inference import models
 from bcare.stance import large_verifier
 
-CUE_CHAPTER = "13_cue"
+CUE_CHAPTER = "13_cue"  # a released name
 VERDICTS = ["holds", "does not hold", "inconclusive", "not recorded", "not applicable"]
 _NO_CLAIM = "No chapter of this build judges such a claim."
 
@@ -76,10 +76,9 @@ def gathered(notebooks: Iterable[Path], key: str) -> list[dict[str, str]]:
 
 def _scorecards(entries: list[dict[str, str]]) -> dict[str, str]:
     """A table each for B-CARE's claims, CUE's and our own, and the number of each verdict."""
-    claims = pd.DataFrame(entries) if entries else pd.DataFrame(columns=["chapter", "verifier"])
-    chapter = claims["chapter"]
-    bcare, cue = claims[chapter < CUE_CHAPTER], claims[chapter == CUE_CHAPTER]
-    ours = claims[chapter > CUE_CHAPTER]
+    claims = pd.DataFrame(entries) if entries else pd.DataFrame(columns=["verifier"])
+    whose = claims.reindex(columns=["whose"])["whose"].fillna("B-CARE")
+    bcare, cue, ours = (claims[whose == each] for each in ("B-CARE", "CUE", "ours"))
     counted = [
         bcare.assign(Claims="B-CARE's, with the verifier " + bcare["verifier"].map(plain)),
         cue.assign(Claims="CUE's, once for each source of answers"),

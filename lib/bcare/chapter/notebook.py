@@ -4,14 +4,15 @@ import io
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
+from typing import Any
 
 import matplotlib.pyplot as plt
 import pandas as pd
 from IPython import get_ipython
 from IPython.display import HTML, Image, Markdown, display
 
-from bcare import plots
+from bcare import compare, plots, stats
 from bcare.chapter import parameters
 from bcare.experiment import datasets
 from bcare.experiment.study import Study
@@ -19,8 +20,12 @@ from bcare.inference import models
 from bcare.stance import large_verifier
 
 CLAIMS_KEY, FINDINGS_KEY = "bcare_claims", "bcare_findings"
-_COUNTED = re.compile(r"(\d[\d,]*)((?: [A-Za-z-]+){1,3})\(s\)")
-_NAN = re.compile(r"(?<![\w-])[+-]?nan\b%?")
+# How a chapter words a verdict on a difference, as in "the hybrid is clearly above both".
+STANDINGS = {
+    "holds": "clearly above",
+    "does not hold": "clearly below",
+    "inconclusive": "neither clearly above nor below",
+}
 _SIGNED_ZERO = re.compile(r"(?<![\w.%-])[+-](?=0(?:\.0+)?(?!\.?\w))")
 _NUMERIC_CELL = re.compile(r"(?<=>)[-+\d.,%\[\] ]+(?=</td>)")
 
@@ -31,20 +36,31 @@ def begin() -> None:
     Call it in the first code cell after the parameters.
     """
     namespace = get_ipython().user_ns
-    cells = namespace["In"]
-    if len(cells) > 3 and cells[-2].startswith("# Parameters\n"):
-        given = {
-            name: namespace[name] for name in re.findall(r"^(\w+) = ", cells[-2], re.MULTILINE)
-        }
-        namespace.update(parameters.resolve(parameters.assigned(cells[-3]), given))
+    declared, injected = _cells_before(namespace)
+    given = {name: namespace[name] for name in re.findall(r"^(\w+) = ", injected, re.MULTILINE)}
+    if given:
+        namespace.update(parameters.resolve(parameters.assigned(declared), given))
     warnings.filterwarnings("ignore", "IProgress not found")
     plots.set_style()
 
 
-def _polished(text: str) -> str:
-    """Text with "undefined" for NaN, no sign on zero, and "1 row" or "2 rows" for "n row(s)"."""
-    text = _COUNTED.sub(lambda found: found[1] + found[2] + "s" * (found[1] != "1"), text)
-    return _NAN.sub("undefined", _SIGNED_ZERO.sub("", text))
+def _cells_before(namespace: Mapping[str, Any]) -> tuple[str, str]:
+    """The source of the parameters cell, and of the one that papermill put after it, or "".
+
+    This alone relies on IPython's history, and on the comment with which papermill's cell opens.
+    """
+    *_, earlier, last, _ = ["", "", *namespace["In"]]
+    return (earlier, last) if last.startswith("# Parameters\n") else (last, "")
+
+
+def counted(count: float, noun: str, plural: str = "") -> str:
+    """A count with its noun: "1 row", "1,200 rows", or with a `plural`, "3 classes"."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def standing(verdict: str | stats.Interval) -> str:
+    """The `STANDINGS` words for a verdict, or for a difference."""
+    return STANDINGS[verdict if isinstance(verdict, str) else compare.verdict(verdict)]
 
 
 def say(markdown: str, finding: str = "") -> None:
@@ -52,7 +68,6 @@ def say(markdown: str, finding: str = "") -> None:
 
     A `finding` is not shown here, but in the book's introduction.
     """
-    markdown, finding = (_polished(text) for text in (markdown, finding))
     display(Markdown(markdown), metadata={FINDINGS_KEY: [{"text": finding}]} if finding else None)
 
 
@@ -110,15 +125,18 @@ class Claim:
     rows: str
 
 
-def claims(found: Sequence[Claim], source: str = "Verifier") -> None:
-    """Show a chapter's verdicts, and leave them in the output for the book's scorecard."""
-    entries = [{name: _polished(text) for name, text in asdict(each).items()} for each in found]
+def claims(found: Sequence[Claim], source: str = "Verifier", whose: str = "") -> None:
+    """Show a chapter's verdicts, and leave them in the output for the book's scorecard.
+
+    `whose` is "B-CARE", "CUE" or "ours": the scorecard has a table for each.
+    """
     has_target = any(each.paper.startswith("Our") for each in found)
+    # A copy of the book from an earlier release does not say whose.
+    whose = whose or ("CUE" if source == "Answers" else "ours" if has_target else "B-CARE")
+    entries = [asdict(each) | {"whose": whose} for each in found]
     against = "The paper, or our target" if has_target else "The paper"
     headings = ["Claim", against, source, "Ours", "Verdict", "Rows"]
-    page = pd.DataFrame([entry.values() for entry in entries], columns=headings).to_html(
-        index=False, border=0
-    )
+    page = pd.DataFrame(map(astuple, found), columns=headings).to_html(index=False, border=0)
     display(HTML(page), metadata={CLAIMS_KEY: entries})
 
 
@@ -154,9 +172,11 @@ def provenance(study: Study, large: bool = False) -> None:
         lines += [f"{opening}: {'; '.join(named)}."] if named else []
     latest = {str(use.spec): use for use in study.uses}.values()
     if failed := sum(use.failed for use in latest if use.spec["stage"] != "predictions"):
-        lines.append(f"**{failed:,} row(s) failed.** Such a row is kept, and ranked as riskiest.")
+        lines.append(
+            f"**{counted(failed, 'row')} failed.** Such a row is kept, and ranked as riskiest."
+        )
     if truncated := sum(use.truncated for use in latest if use.spec["stage"] != "predictions"):
-        lines.append(f"{truncated:,} text(s) had to be cut to fit a model's context.")
+        lines.append(f"{counted(truncated, 'text')} had to be cut to fit a model's context.")
     lines += [large_verifier.PROVENANCE] if large else []
     body = "\n\n".join(lines or ["No stored table was needed."])
     say(f":::{{admonition}} Where these numbers come from\n:class: note\n\n{body}\n:::")

@@ -43,7 +43,7 @@ def check_names(given: Collection[str], declared: Collection[str]) -> None:
 
 def typed(name: str, value: Any, default: Any) -> Any:
     """A value as its default's type demands, since `-p` passes lists and `true` as text."""
-    if default == "recorded":  # a number of rows, or a word
+    if default in ("recorded", "auto"):  # a number of rows, or a word
         return int(value) if str(value).isdecimal() else value
     if value is None and default is not None:
         raise UserError(f"The parameter {name} has no value: give it one, or leave it out.")

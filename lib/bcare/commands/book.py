@@ -1,16 +1,20 @@
 """`bcare book` and `bcare record`: build the book, and record the study behind it."""
 
 import argparse
+import contextlib
 import sys
 from pathlib import Path
 from typing import Any
 
 
 def _value(text: str) -> Any:
-    """What papermill's own `-p` makes of a value."""
-    from papermill.cli import _resolve_type
-
-    return _resolve_type(text)
+    """What papermill's own `-p` makes of a value: a constant, a number, or else the text."""
+    if text in ("True", "False", "None"):
+        return {"True": True, "False": False}.get(text)
+    for kind in (int, float):
+        with contextlib.suppress(ValueError):
+            return kind(text)
+    return text
 
 
 def _book(arguments: argparse.Namespace) -> None:
@@ -27,6 +31,8 @@ def _record(arguments: argparse.Namespace) -> None:
 
     if arguments.summaries:
         book.record_summaries()
+    elif arguments.check:
+        book.check_summaries()
     elif arguments.dry_run:
         needed = study_plan.calls_needed(arguments.part, arguments.model)
         for name, count in (needed | {"in all": sum(needed.values())}).items():
@@ -76,5 +82,8 @@ def add(commands: Any) -> None:
     instead.add_argument("--dry-run", action="store_true", help="only count the calls still needed")
     instead.add_argument(
         "--summaries", action="store_true", help="only record the chapters' summaries anew"
+    )
+    instead.add_argument(
+        "--check", action="store_true", help="only check that the summaries are not stale"
     )
     record.set_defaults(run=_record)

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from bcare.commands import book, evaluate, init, rank, review
+from bcare.commands import book, distil, evaluate, init, rank, review
 from bcare.errors import UserError
 from bcare.inference.backends import sharding
 
@@ -17,7 +17,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    for module in (rank, review, evaluate, book, init):
+    for module in (rank, review, evaluate, distil, book, init):
         module.add(commands)
     return parser
 

@@ -62,6 +62,7 @@ def _learn(arguments: argparse.Namespace) -> None:
         known.labels.indices(predicted),
         known.probabilities,
         labels=names,
+        verifiers=known.verifiers,
     )
     paths.replace(arguments.out, model.dumps())
     options.tell([f"Learnt from {model.rows:,} rows, {model.errors:,} of them wrong. {_AT_RANDOM}"])

@@ -1,56 +1,33 @@
 """`bcare rank`: from a file of predictions to a ranked one."""
 
 import argparse
+from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bcare import priorities
 from bcare.commands import options
-from bcare.errors import UserError
-
-if TYPE_CHECKING:
-    from bcare.triage.verifying import Verifier
-
-
-def _verifier(arguments: argparse.Namespace) -> "Verifier":
-    from bcare.triage.verifying import Verifier
-
-    if arguments.base_url and not arguments.verifier:
-        raise UserError("--base-url needs --verifier, the name of the model that the server has.")
-    if arguments.base_url and "://" not in arguments.base_url:
-        raise UserError("--base-url must begin with http:// or https://.")
-    model = arguments.verifier or Verifier.model
-    model += f"@{arguments.base_url}" if arguments.base_url else ""
-    return Verifier(model, arguments.scale, arguments.prompt_style, arguments.max_calls)
 
 
 def _run(arguments: argparse.Namespace) -> None:
     from bcare.files import prediction_file, tables
-    from bcare.triage import ordering
+    from bcare.triage.pipeline import Plan
 
     if arguments.out:
         tables.check_destination(arguments.out, filter(None, [arguments.file, arguments.evidence]))
-    ordering.budget_size(1, arguments.budget)
+    plan = Plan(**{each.name: getattr(arguments, each.name) for each in fields(Plan)})
     layout = options.layout(arguments)
     given = prediction_file.read(arguments.file, layout, ["verifiable"], arguments.evidence)
-    ordering.ranker(arguments.ranker, given)
-    flags: list[str] = []
-    needed = 0
-    if given.evidence is None:
-        from bcare.triage import verifying
-
-        if arguments.dry_run:
-            needed = verifying.calls_needed(given, _verifier(arguments))
-        else:
-            given, flags = verifying.verify(given, _verifier(arguments))
-    elif arguments.verifier or arguments.base_url:
-        options.tell(["The evidence is given, so the verifier is not asked."])
     if arguments.dry_run:
-        options.tell([f"The {len(given.table):,} rows are valid, and need {needed:,} model calls."])
+        options.tell([*given.notes, plan.calls_needed(given)])
         return
-    ranked = ordering.rank(given, arguments.budget, arguments.ranker, arguments.seed, flags)
+    given, ranked = plan.run(given)
     tables.write(ranked.table, arguments.out, given.sources)
     options.tell(ranked.notes)
+
+
+def _calls(text: str) -> int | str:
+    return text if text == "auto" else int(text)
 
 
 def add(commands: Any) -> None:
@@ -74,14 +51,16 @@ def add(commands: Any) -> None:
     add("--seed", type=int, default=0, help="of the draw that breaks ties")
     add("--out", type=Path, metavar="FILE", help="default: CSV on standard output")
     options.add_layout(parser)
-    add = parser.add_argument_group("the verifier, if no evidence is given").add_argument
+    add = parser.add_argument_group("the verifier, for rows with no evidence").add_argument
     add(
         "--verifier",
+        default="",
         metavar="MODEL",
-        help="a hub name, folder or model at --base-url (default: flan-t5-large)",
+        help="compact (the default), compact-large, a hub name, a folder or NAME@URL",
     )
     add(
         "--base-url",
+        default="",
         metavar="URL",
         help="an OpenAI-compatible server; its key is read from BCARE_API_KEY",
     )
@@ -96,7 +75,7 @@ def add(commands: Any) -> None:
         "--scale",
         choices=["ordinal", "continuous"],
         default="",
-        help="default: ordinal for a JSON reply, continuous for yes or no",
+        help="default: ordinal for a JSON reply, else continuous",
     )
     add(
         "--prompt-style",
@@ -106,10 +85,17 @@ def add(commands: Any) -> None:
     )
     add(
         "--max-calls",
-        type=int,
-        default=10_000,
+        type=_calls,
+        default="auto",
         metavar="N",
-        help="stop rather than make more model calls (default: %(default)s)",
+        help="stop rather than make more model calls (default: 10000; no limit for compact)",
+    )
+    add("--second-verifier", default="", metavar="NAME@URL", help="a better one, for a few rows")
+    add(
+        "--second-budget",
+        default="",
+        metavar="SHARE",
+        help="those rows, or a count (default: 10%%)",
     )
     add("--dry-run", action="store_true", help="only check the file and count the calls")
     parser.set_defaults(run=_run)

@@ -1,7 +1,6 @@
 """CUE's corrector: an encoder fine-tuned to predict a model's error from the input text alone."""
 
 import functools
-import json
 import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
@@ -12,8 +11,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bcare import metrics, paths
-from bcare.errors import UserError, too_new
+from bcare import metrics, paths, versioned
+from bcare.errors import UserError
 from bcare.experiment.study import KEY, Ask, Stage, Study
 from bcare.experiment.table_store import Spec
 from bcare.inference import calls, models
@@ -95,20 +94,20 @@ class Corrector:
         if folder.exists() and (folder.is_file() or any(folder.iterdir())):
             raise UserError(f"{folder} is in use: save the corrector into a new or empty folder.")
         self.classifier.save(folder)
-        manifest = {"format": FORMAT, "training": asdict(self.training)}
-        paths.replace(folder / _MANIFEST, json.dumps(manifest, indent=1) + "\n")
+        manifest = versioned.dumps(FORMAT, {"training": asdict(self.training)})
+        paths.replace(folder / _MANIFEST, manifest)
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
         """The corrector that `save` wrote."""
         folder = Path(folder).expanduser()
-        try:
-            manifest = json.loads((folder / _MANIFEST).read_text(encoding="utf-8"))
-            how = Training(**manifest["training"]) if manifest["format"] <= FORMAT else None
-        except (OSError, ValueError, TypeError, KeyError) as error:
-            raise UserError(f"{folder} holds no saved corrector: name another folder.") from error
-        if how is None:
-            raise too_new(folder)
+        how = versioned.loads(
+            (folder / _MANIFEST).read_bytes() if (folder / _MANIFEST).is_file() else "",
+            FORMAT,
+            lambda saved: Training(**saved["training"]),
+            folder,
+            f"{folder} holds no saved corrector: name another folder.",
+        )
         classifier = _classifier(str(folder), "all")
         classifier.load_head(folder)
         return cls(how, classifier)

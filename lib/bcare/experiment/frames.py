@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from bcare.experiment import datasets
-from bcare.scores import Floats
+from bcare.scores import Floats, rounded
 
 
 def class_columns(prefix: str, labels: Sequence[str]) -> list[str]:
@@ -40,8 +40,5 @@ def score(
     for positions in frame.groupby("dataset").indices.values():
         values, predicted = arrays(frame.iloc[positions], prefix)
         whole = (predicted >= 0) & ~np.isnan(values).any(axis=1)
-        # Rounded, so that scores equal but for floating-point error count as tied.
-        risks[positions[whole]] = np.round(
-            np.asarray(function(values[whole], predicted[whole]), float), 12
-        )
+        risks[positions[whole]] = rounded(function(values[whole], predicted[whole]))
     return pd.Series(risks, index=frame.index)

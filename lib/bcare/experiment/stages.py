@@ -4,14 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bcare.experiment import datasets, frames
 from bcare.experiment.study import Ask, Stage, Study
 from bcare.experiment.table_store import Spec
-from bcare.inference import calls, models
+from bcare.inference import adapters, calls, models
 from bcare.inference.backends import checkpoints
 from bcare.inference.calls import Reply, Request
+from bcare.scores import Floats
 
 # Unlabelled rows per dataset on which a small model's leaning toward each answer is measured.
 PRIOR_ROWS = 40
@@ -80,7 +82,9 @@ def in_paper_style(study: Study, model: str) -> bool:
     """Whether a model gets the paper's request formats, as every model behind an endpoint does."""
     if models.is_endpoint(model):
         return True
-    return study.prompt_style == "paper" and not checkpoints.resolve(model).classifier
+    if study.prompt_style != "paper" or adapters.find(model):
+        return False
+    return not checkpoints.resolve(model).classifier
 
 
 def leaning(study: Study, stage: Stage, dataset: str) -> pd.Series:
@@ -93,6 +97,15 @@ def leaning(study: Study, stage: Stage, dataset: str) -> pd.Series:
         datasets=[dataset], split=split, limit=PRIOR_ROWS, panel_seed=0, refresh=False
     )
     return prior.run(stage).mean(numeric_only=True)
+
+
+def centred(
+    study: Study, stage: Stage, dataset: str, table: pd.DataFrame, columns: Sequence[str]
+) -> Floats:
+    """Some columns of a stage's table for one dataset, each minus its `leaning`."""
+    return np.asarray(
+        table.reindex(columns=columns) - leaning(study, stage, dataset)[list(columns)]
+    )
 
 
 def showing(study: Study, stage_for: Callable[[str], Stage], shown: pd.DataFrame) -> pd.DataFrame:

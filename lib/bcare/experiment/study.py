@@ -12,7 +12,7 @@ import pandas as pd
 
 from bcare import _moved
 from bcare.errors import UserError
-from bcare.experiment import coverage, datasets, table_store
+from bcare.experiment import coverage, datasets, limits, table_store
 from bcare.experiment.table_store import Record, Spec
 from bcare.inference import calls, compute_lock, models
 from bcare.inference.backends import sharding
@@ -61,7 +61,7 @@ class Study:
     but not cached calls. A stage that needs more than `max_calls` new calls stops. `prompt_style`
     is "small", tuned for laptop models, or "paper". New tables go to `folder`.
 
-    Under `accelerate launch` only the first process gets past making a study: see `sharding`.
+    Under `accelerate launch` only the first process gets as far as a table: see `sharding`.
     """
 
     # The module whose `describe`, `fingerprint` and `load` know the datasets.
@@ -79,18 +79,12 @@ class Study:
     uses: list[Use] = field(default_factory=list, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        sharding.join()
         if isinstance(self.datasets, str) or not self.datasets:
             raise UserError("datasets must be a list of one or more names.")
         object.__setattr__(self, "datasets", tuple(dict.fromkeys(self.datasets)))
         for name in self.datasets:
             self.catalogue.describe(name, self.split)
-        if self.limit not in ("all", "recorded", None) and not (
-            type(self.limit) is int and self.limit > 0
-        ):
-            raise UserError(
-                f'limit must be a whole number above 0, "all" or "recorded", not {self.limit!r}.'
-            )
+        limits.resolve(self.limit, 0, 0)
         if self.prompt_style not in ("small", "paper"):
             raise UserError(f'prompt_style must be "small" or "paper", not {self.prompt_style!r}.')
 
@@ -103,10 +97,9 @@ class Study:
         frames = []
         for name in self.datasets:
             index = self._whole(self._spec("examples", 1, name), _index, name, self.split)
-            recorded = self.limit == "recorded" and name in datasets.BENCHMARKS
-            limit = coverage.rows(self.part) if recorded else self.limit
+            recorded = coverage.rows(self.part) if name in datasets.BENCHMARKS else len(index)
             ordered = datasets.in_panel_order(index, self.split, self.panel_seed)
-            frames.append(ordered.head(limit) if isinstance(limit, int) else ordered)
+            frames.append(ordered.head(limits.resolve(self.limit, len(index), recorded)))
         return pd.concat(frames, ignore_index=True)
 
     def spec(self, stage: Stage, dataset: str) -> Spec:
@@ -125,6 +118,7 @@ class Study:
 
     def run(self, stage: Stage, rows: pd.DataFrame | None = None) -> pd.DataFrame:
         """A stage's table for the study's rows, or the given ones. Computes what is missing."""
+        sharding.join()
         rows = (self.rows() if rows is None else rows)[KEY]
         specs = {name: self.spec(stage, name) for name in rows["dataset"].unique()}
         origins = []
@@ -193,6 +187,9 @@ class Study:
         )
         if shipped and own and own.precision != shipped.precision:
             own = None
+        # A summary is cheap, and may call any function: one made by other code is made again.
+        if own and spec["stage"] == "summaries" and not table_store.is_current(own):
+            own = None
         return {name: each for name, each in [("recorded", shipped), ("earlier", own)] if each}
 
     def _compute(
@@ -232,6 +229,7 @@ class Study:
         The result is stored under the function's code and its arguments, so with the defaults it
         is read from the record and needs no source data. It must hold no text or gold label, and
         the function must take all that it depends on as arguments. The index is dropped.
+        `bcare record --check` finds a shipped result that the library no longer gives.
         """
         values = [
             a.to_csv(lineterminator="\n", float_format="%.6g")
@@ -256,6 +254,7 @@ class Study:
     def _whole(
         self, spec: Spec, function: Callable[..., pd.DataFrame], *arguments: Any
     ) -> pd.DataFrame:
+        sharding.join()
         if not self.refresh and (stored := self._stored(spec)):
             return next(iter(stored.values())).table
         start = time.perf_counter()

@@ -2,7 +2,6 @@
 
 import functools
 import io
-import json
 import os
 import platform
 import re
@@ -14,8 +13,7 @@ from typing import Any
 
 import pandas as pd
 
-from bcare import paths
-from bcare.errors import too_new
+from bcare import paths, versioned
 from bcare.inference.cache import digest
 
 FORMAT = 1
@@ -59,9 +57,8 @@ def find(folder: Path, spec: Spec) -> Record | None:
 
 def read(path: Path) -> Record:
     """The record whose manifest is at `path`."""
-    manifest = json.loads(path.read_text(encoding="utf-8"))
-    if manifest["format"] > FORMAT:
-        raise too_new(path)
+    damaged = f"{path} is damaged: delete it, and its rows will be computed again."
+    manifest = versioned.loads(path.read_bytes(), FORMAT, dict, path, damaged)
     table = _parsed(path.with_suffix(".csv").read_bytes(), tuple(manifest["columns"].items()))
     return Record(manifest["spec"], table.copy(), manifest["precision"], manifest["runs"])
 
@@ -78,7 +75,6 @@ def _parsed(content: bytes, types: tuple[tuple[str, str], ...]) -> pd.DataFrame:
 def write(folder: Path, record: Record) -> None:
     """Save a record. Each file is replaced in one step, the table first."""
     manifest = {
-        "format": FORMAT,
         "spec": record.spec,
         "precision": record.precision,
         "rows": len(record.table),
@@ -87,7 +83,7 @@ def write(folder: Path, record: Record) -> None:
     }
     path = folder / stem(record.spec)
     paths.replace(path.with_suffix(".csv"), record.table.to_csv(index=False, lineterminator="\n"))
-    paths.replace(path.with_suffix(".json"), json.dumps(manifest, indent=1) + "\n")
+    paths.replace(path.with_suffix(".json"), versioned.dumps(FORMAT, manifest))
 
 
 def extended(record: Record | None, more: Record) -> Record:
@@ -107,6 +103,18 @@ def extended(record: Record | None, more: Record) -> Record:
     return Record(more.spec, table.sort_values("row", ignore_index=True), more.precision, runs)
 
 
+@functools.cache
+def _code() -> str:
+    """A digest of the library's source."""
+    sources = sorted(Path(paths.__file__).parent.rglob("*.py"))
+    return digest([path.read_text(encoding="utf-8") for path in sources])[:10]
+
+
+def is_current(record: Record) -> bool:
+    """Whether all of a table's rows were made by the library as it is now."""
+    return all(each["setting"].get("code") == _code() for each in record.runs)
+
+
 def run(hardware: str | None, **cost: float) -> dict[str, Any]:
     """A manifest's entry for work done here today, with its cost in rows, calls and seconds."""
     installed = {name: next(iter(metadata.distributions(name=name)), None) for name in _LIBRARIES}
@@ -114,5 +122,6 @@ def run(hardware: str | None, **cost: float) -> dict[str, Any]:
         "date": datetime.now(UTC).date().isoformat(),
         "hardware": hardware or f"{platform.machine()}, {os.cpu_count()} cores",
         "libraries": {name: found.version for name, found in installed.items() if found},
+        "code": _code(),
     }
     return {"setting": setting, "cost": cost}

@@ -24,6 +24,7 @@ NAMES = {
 }
 # What ranking adds. A user's own column of such a name is kept as `input_<name>`.
 RESULTS = ("risk", "priority", "rank", "review", "suggested")
+RATED_BY = "rated_by"
 
 
 def expected(named: Iterable[str] = ()) -> list[str]:

@@ -63,6 +63,7 @@ class Predictions:
     `tidy` has `id`, `target`, `text`, `prediction` and `gold`, with "" where the file has none, and
     `headers` says where each came from. `others` holds further prediction columns. `evidence` and
     `probabilities` have shape (n, k), if given. `notes` are things that the user should be told.
+    `rated_by` names each row's verifier, where that is known.
     """
 
     table: pd.DataFrame
@@ -74,11 +75,23 @@ class Predictions:
     probabilities: Floats | None = None
     sources: tuple[Path, ...] = ()
     notes: tuple[str, ...] = ()
+    rated_by: np.ndarray | None = None
+
+    @property
+    def verifiers(self) -> np.ndarray:
+        """Each row's verifier, or ""."""
+        return np.full(len(self.tidy), "", object) if self.rated_by is None else self.rated_by
+
+    def updated(self, positions: np.ndarray, rated: "Predictions") -> "Predictions":
+        """The same rows, with the evidence of `rated` at these positions, and with its notes."""
+        evidence, names = np.array(self.evidence), self.verifiers.astype(object)
+        evidence[positions], names[positions] = rated.evidence, rated.verifiers
+        return replace(self, evidence=evidence, rated_by=names, notes=rated.notes)
 
     def take(self, order: np.ndarray) -> "Predictions":
         """The same rows in another order."""
         frames = {name: getattr(self, name).take(order) for name in ("table", "tidy", "others")}
-        arrays = {name: getattr(self, name) for name in ("evidence", "probabilities")}
+        arrays = {name: getattr(self, name) for name in ("evidence", "probabilities", "rated_by")}
         return replace(self, **frames, **{k: v[order] for k, v in arrays.items() if v is not None})
 
 
@@ -135,7 +148,35 @@ def read(
         else per_class.probabilities(table, labels),
         tuple(Path(each).expanduser() for each in (file, evidence) if each),
         notes,
+        None if evidence or values is None else _rated_by(table),
     )
+
+
+def read_rated(file: Path | str, layout: Layout | None = None) -> Predictions:
+    """A file of targets, texts and their evidence. It need hold no prediction."""
+    layout = layout or Layout()
+    table, headers, _ = _open(file, layout)
+    if layout.target:
+        table, headers = _with_target(table, headers, layout.target)
+    _require(table, headers, {"target", "text"}, file)
+    spelt = table[headers["prediction"]] if "prediction" in headers else pd.Series(dtype=str)
+    labels = (
+        LabelSet.parse(layout.labels) if layout.labels else per_class.label_set(table, table, spelt)
+    )
+    if (values := per_class.evidence(table, labels)) is None:
+        raise UserError(
+            f"{file} needs a column evidence_<label> for each of {labels}: get them with "
+            "`bcare rank --verifier NAME@URL`."
+        )
+    tidy = pd.DataFrame(
+        {"target": spaced(table[headers["target"]]), "text": table[headers["text"]]}
+    )
+    return Predictions(table, tidy, labels, headers, table[[]], values, rated_by=_rated_by(table))
+
+
+def _rated_by(table: pd.DataFrame) -> np.ndarray | None:
+    header = columns.matching(table, [columns.RATED_BY], "verifier")
+    return table[header].str.strip().to_numpy(dtype=object) if header else None
 
 
 def _open(file: Path | str, layout: Layout) -> tuple[pd.DataFrame, dict[str, str], list[str]]:

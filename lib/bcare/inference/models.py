@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from bcare.inference import adapters
 from bcare.inference.backends import checkpoints, sharding
 from bcare.inference.backends.endpoint import Endpoint
 from bcare.inference.calls import Backend
@@ -17,6 +18,8 @@ def pin(model: str) -> dict[str, Any]:
     """What a table records about its model. Loads nothing."""
     if is_endpoint(model):
         return backend(model).identity
+    if adapter := adapters.find(model):
+        return {"model": adapter.name, "revision": adapter.version}
     checkpoint = checkpoints.resolve(model)
     return {"model": checkpoint.name, "revision": checkpoint.version}
 
@@ -31,10 +34,16 @@ def backend(model: str, precision: str | None = None, generates: bool = False) -
     processes = sharding.join()
     precision = precision or os.environ.get("BCARE_PRECISION") or None
     try:
-        from bcare.inference.backends.local import LocalModel
+        if adapter := adapters.find(model):
+            from bcare.inference.backends.compact import CompactModel
+
+            local: Any = CompactModel(adapter, precision)
+        else:
+            from bcare.inference.backends.local import LocalModel
+
+            local = LocalModel(checkpoints.resolve(model), precision, generates)
     except ImportError as error:
         raise checkpoints.missing_extra() from error
-    local = LocalModel(checkpoints.resolve(model), precision, generates)
     return sharding.Sharded(local) if processes > 1 else local
 
 

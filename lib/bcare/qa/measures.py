@@ -1,6 +1,5 @@
 """AUROC, F1 and ECE of several variants of a score, with paired bootstrap intervals."""
 
-import zlib
 from dataclasses import asdict
 
 import numpy as np
@@ -26,8 +25,7 @@ def _draws(tested: pd.DataFrame, resamples: int, seed: int) -> pd.DataFrame:
     found = {}
     for dataset, rows in tested.sort_values("row", kind="stable").groupby("dataset", sort=False):
         size = rows.loc[rows["split"] == "test", "row"].nunique()
-        counts = stats.resample_counts(size, resamples, [seed, zlib.crc32(str(dataset).encode())])
-        weights = np.hstack([np.ones((size, 1)), *counts])
+        weights = stats.draws(np.asarray, size, resamples, stats.seed_for(seed, str(dataset)))
         for keys, each in rows.groupby(_KEYS[:-1], sort=False):
             dev, test = (each[each["split"] == split] for split in ("dev", "test"))
             errors, risk = test["is_error"], test["risk"]
@@ -62,7 +60,7 @@ def intervals(tested: pd.DataFrame, resamples: int = 10_000, seed: int = 0) -> p
                 defined = block[~np.isnan(block[:, 0])]
                 mean = (defined if len(defined) else block).mean(axis=0)
                 labels = dict.fromkeys(_KEYS, MEAN) | dict(zip(kept, keys, strict=True))
-                found.append(labels | {"minus": minus} | asdict(stats.interval(mean[0], mean[1:])))
+                found.append(labels | {"minus": minus} | asdict(stats.summarise(mean)))
     return pd.DataFrame(found).round(5)
 
 

@@ -15,7 +15,7 @@ import pandas as pd
 
 from bcare import paths
 from bcare.errors import UserError
-from bcare.experiment import coverage, sources
+from bcare.experiment import coverage, limits, sources
 from bcare.experiment.corrector import identity
 from bcare.experiment.study import Study
 
@@ -175,9 +175,8 @@ class QuestionStudy(Study):
         """The questions covered: `dataset` and `row`. Needs no source file."""
         frames = []
         for name in self.datasets:
-            size, limit = describe(name, self.split).sizes[self.split], self.limit
-            if limit == "recorded" and name in BENCHMARKS:
-                limit = coverage.rows(self.part) * (TRAINING_RATIO if self.split == "train" else 1)
-            count = min(size, limit) if isinstance(limit, int) else size
+            size = describe(name, self.split).sizes[self.split]
+            recorded = coverage.rows(self.part) * (TRAINING_RATIO if self.split == "train" else 1)
+            count = limits.resolve(self.limit, size, recorded if name in BENCHMARKS else size)
             frames.append(pd.DataFrame({"row": range(count)}).assign(dataset=name))
         return pd.concat(frames, ignore_index=True)[["dataset", "row"]]

@@ -1,7 +1,6 @@
 """The files of a review folder. Nothing here ever replaces a file that a person has changed."""
 
 import hashlib
-import json
 import tempfile
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -10,8 +9,8 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock
 
-from bcare import paths
-from bcare.errors import UserError, too_new
+from bcare import paths, versioned
+from bcare.errors import UserError
 from bcare.files import tables
 from bcare.files.labels import LabelSet
 from bcare.review import design, log, sheets
@@ -42,16 +41,10 @@ def manifest(folder: Path) -> Manifest:
     path = folder / MANIFEST
     if not path.is_file():
         raise UserError(f"{folder} is not a review folder: make one with `bcare queue`.")
-    damaged = UserError(f"{path} is damaged: restore it from a copy.")
-    try:
-        found = json.loads(path.read_text(encoding="utf-8"))
-        is_newer = found["format"] > FORMAT
-    except (ValueError, KeyError, TypeError):
-        raise damaged from None
-    if is_newer:
-        raise too_new(folder)
+    damaged = f"{path} is damaged: restore it from a copy."
+    found = versioned.loads(path.read_bytes(), FORMAT, dict, folder, damaged)
     if not {*_DEFINING, "meanings", "codes", "files"} <= set(found):
-        raise damaged
+        raise UserError(damaged)
     return found
 
 
@@ -104,7 +97,7 @@ def save(folder: Path, new: Manifest, stored: pd.DataFrame) -> None:
             for name in (*writers, ROWS, LOG):
                 (folder / name).unlink(missing_ok=True)
         # The manifest goes first, so that running again after a crash completes the folder.
-        _write_manifest(folder, {"format": FORMAT, **new, "files": files})
+        _write_manifest(folder, {**new, "files": files})
         for name in (ROWS, *written):
             (drafts / name).replace(folder / name)
 
@@ -131,7 +124,7 @@ def shorten_sheets(folder: Path, found: Manifest, decided: Collection[int]) -> N
 
 
 def _write_manifest(folder: Path, found: Manifest) -> None:
-    paths.replace(folder / MANIFEST, json.dumps(found, indent=1, ensure_ascii=False) + "\n")
+    paths.replace(folder / MANIFEST, versioned.dumps(FORMAT, found))
 
 
 def _difference(old: Manifest, new: Manifest) -> str:

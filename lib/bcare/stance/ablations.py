@@ -5,9 +5,9 @@ they have the same rows, and never across arms.
 """
 
 import hashlib
-import zlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -44,12 +44,10 @@ def panel(study: Study, size: int | str | None, part: str = PART) -> Study | Non
 
     A "recorded" panel has the rows of this `part` of the shipped study.
     """
-    if size != "recorded":
-        rows = baselines.panel_rows(study, "all" if size is None else size)
-        return study.but(limit=rows) if rows else None
-    if not baselines.recorded_rows(study, part):
-        return None
-    return min(study, study.but(limit="recorded", part=part), key=lambda each: len(each.rows()))
+    rows = baselines.panel_rows(study, size, part)
+    if rows and size == "recorded":  # so that the page can say why these rows
+        return min(study, study.but(limit=size, part=part), key=lambda each: len(each.rows()))
+    return study.but(limit=rows) if rows else None
 
 
 def record(study: Study, model: str) -> None:
@@ -145,6 +143,20 @@ def findings(among: Sequence[Arm], method: str, rival: str) -> str:
     return "\n".join(lines)
 
 
+def deciding(among: Sequence[Arm], verifier: str, rival: str) -> Arm | None:
+    """The verifier's arm that has this rival: its LLM settings, as in the paper, if it has any."""
+    able = [arm for arm in among if arm.verifier == short_name(verifier) and rival in arm.methods]
+    return min(able, key=lambda arm: arm.family != "LLM", default=None)
+
+
+def side(
+    verifier: str, arm: Arm | None, lead: stats.Interval | None, verdict: str
+) -> dict[str, str]:
+    """Our side of a `notebook.Claim`, with dashes if no arm could judge it."""
+    ours, rows = (f"{lead:+.3f}", arm.extent) if arm else ("–", "–")
+    return {"verifier": short_name(verifier), "ours": ours, "verdict": verdict, "rows": rows}
+
+
 def judge(
     among: Sequence[Arm],
     verifier: str,
@@ -153,18 +165,10 @@ def judge(
     claim: str = "greater",
     missing: str = "not recorded",
 ) -> dict[str, str]:
-    """Our side of a `notebook.Claim`: on the verifier's LLM settings if it has any.
-
-    The verdict is `missing` if none of its arms has the rival.
-    """
-    name = short_name(verifier)
-    able = [arm for arm in among if arm.verifier == name and rival in arm.methods]
-    if not able:
-        return {"verifier": name, "ours": "–", "verdict": missing, "rows": "–"}
-    arm = min(able, key=lambda arm: arm.family != "LLM")
-    lead = arm.aurocs.mean(method, rival)
-    verdict = compare.verdict(lead, claim)
-    return {"verifier": name, "ours": f"{lead:+.3f}", "verdict": verdict, "rows": arm.extent}
+    """The `side` for a method's lead in the `deciding` arm, in one call."""
+    arm = deciding(among, verifier, rival)
+    lead = arm.aurocs.mean(method, rival) if arm else None
+    return side(verifier, arm, lead, compare.verdict(lead, claim) if lead else missing)
 
 
 def pooled_means(
@@ -178,9 +182,8 @@ def pooled_means(
     for dataset, part in rows.groupby("dataset"):
         examples = values.loc[part.index].groupby(part["row"])
         sums = np.stack([examples.sum().T, examples.count().T]).astype(float)
-        lot = [seed, zlib.crc32(str(dataset).encode())]
-        draws = [sums @ counts for counts in stats.resample_counts(sums.shape[2], resamples, lot)]
-        totals += np.concatenate([sums.sum(axis=2, keepdims=True), *draws], axis=2)
+        lot = stats.seed_for(seed, str(dataset))
+        totals += stats.draws(partial(np.matmul, sums), sums.shape[2], resamples, lot)
     with np.errstate(invalid="ignore"):
         ratios = zip(values, totals[0] / totals[1], strict=True)
-    return {str(name): stats.interval(ratio[0], ratio[1:]) for name, ratio in ratios}
+    return {str(name): stats.summarise(ratio) for name, ratio in ratios}

@@ -9,8 +9,7 @@ import pandas as pd
 from scipy.special import expit
 
 from bcare import baseline_scores, compare, scores
-from bcare.errors import UserError
-from bcare.experiment import coverage, datasets, frames, stages, table_store
+from bcare.experiment import coverage, datasets, frames, limits, stages, table_store
 from bcare.experiment.study import KEY, Study
 from bcare.inference import models
 from bcare.stance import (
@@ -59,13 +58,10 @@ def recorded_rows(study: Study, part: str = PART) -> int:
     return coverage.rows(part) if set(study.datasets) <= set(datasets.BENCHMARKS) else 0
 
 
-def panel_rows(study: Study, size: int | str) -> int:
+def panel_rows(study: Study, size: limits.Limit, part: str = PART) -> int:
     """Rows per dataset for the costly methods: a number, "all" or "recorded", within the study."""
     available = int(study.rows().groupby("dataset").size().max())
-    wanted = {"all": available, "recorded": recorded_rows(study)}.get(str(size), size)
-    if type(wanted) is not int or wanted < 0:
-        raise UserError(f'panel_size must be a whole number, "all" or "recorded", not {size!r}.')
-    return min(wanted, available)
+    return limits.resolve(size, available, recorded_rows(study, part), "panel_size", least=0)
 
 
 def _column(table: pd.DataFrame, name: str) -> pd.Series:
@@ -121,8 +117,8 @@ def from_shown_verifier(study: Study, verifier: str, shown: pd.DataFrame) -> pd.
         for (dataset, label), rows in table[table["failure"] == ""].groupby(
             ["dataset", "prediction"]
         ):
-            leaning = stages.leaning(study, stage(label), dataset)["logodds"]
-            correct[rows.index] = evidence.on_scale(rows["logodds"].to_numpy() - leaning, "ordinal")
+            logodds = stages.centred(study, stage(label), dataset, rows, ["logodds"])
+            correct[rows.index] = evidence.on_scale(logodds[:, 0], "ordinal")
     aware = evidence.aware(study, verifier, shown)
     risks = {
         "Direct Verification": (3 - correct).fillna(np.inf),

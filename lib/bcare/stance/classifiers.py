@@ -63,9 +63,11 @@ def probabilities(study: Study, model: str, rows: pd.DataFrame | None = None) ->
     result = table[[*KEY, "truncated", "failure"]].copy()
     for dataset, part in table.groupby("dataset"):
         labels = datasets.labels(str(dataset))
-        logp = part.reindex(columns=frames.class_columns("logp", labels))
-        if not stages.in_paper_style(study, model):
-            logp -= stages.leaning(study, stage, str(dataset))[logp.columns]
+        columns = frames.class_columns("logp", labels)
+        if stages.in_paper_style(study, model):
+            logp = part.reindex(columns=columns).to_numpy()
+        else:
+            logp = stages.centred(study, stage, str(dataset), part, columns)
         result.loc[part.index, frames.class_columns("p", labels)] = softmax(logp, axis=1)
     return result
 

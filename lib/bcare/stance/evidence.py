@@ -1,6 +1,7 @@
 """Evidence for each class, from a verifier. It is blind unless a function's name says aware."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ from bcare import scores
 from bcare.errors import UserError
 from bcare.experiment import datasets, frames, stages
 from bcare.experiment.study import Stage, Study
-from bcare.inference import prompts, ratings
+from bcare.inference import adapters, prompts, ratings
 from bcare.inference.backends import checkpoints
 from bcare.inference.calls import Generate, Reply
 from bcare.stance import entailment, large_verifier
@@ -26,7 +27,22 @@ def questions(verifier: str) -> Stage:
     return stages.asking("evidence", 1, verifier, prompts.blind_questions, stages.read_logodds)
 
 
-def _small(verifier: str) -> Stage:
+def one_pass(verifier: str) -> Stage:
+    """The stage in which a compact verifier gives `evidence_<label>`, all classes at once."""
+
+    def read(replies: list[Reply], labels: stages.Labels) -> dict[str, float]:
+        return stages.per_class("evidence", labels, from_logprobs(replies[0]))
+
+    return stages.asking("profiles", 1, verifier, lambda *row: [adapters.profile(*row)], read)
+
+
+def from_logprobs(reply: Reply) -> list[float]:
+    """The evidence in a compact verifier's reply."""
+    return [round(3 * math.exp(each), 4) for each in reply["logprobs"]]
+
+
+def small(verifier: str) -> Stage:
+    """The stage that gives a small verifier's `logodds_<label>`, from one call per class."""
     is_entailer = checkpoints.resolve(verifier).classifier
     return entailment.hypotheses(verifier) if is_entailer else questions(verifier)
 
@@ -59,10 +75,10 @@ def from_logodds(study: Study, verifier: str, table: pd.DataFrame, scale: str) -
     result = table.drop(columns=table.filter(like="logodds_").columns)
     for dataset, part in table.groupby("dataset"):
         labels = datasets.labels(str(dataset))
-        logodds = part.reindex(columns=frames.class_columns("logodds", labels))
-        logodds -= stages.leaning(study, _small(verifier), str(dataset))[logodds.columns]
+        asked = frames.class_columns("logodds", labels)
+        logodds = stages.centred(study, small(verifier), str(dataset), part, asked)
         columns = frames.class_columns("evidence", labels)
-        result.loc[part.index, columns] = on_scale(logodds.to_numpy(), scale)
+        result.loc[part.index, columns] = on_scale(logodds, scale)
     return result
 
 
@@ -82,9 +98,14 @@ def profiles(study: Study, verifier: str, scale: str = "ordinal") -> pd.DataFram
     if verifier == large_verifier.NAME:
         condition = "blind" if scale == "ordinal" else scale
         return large_verifier.evidence(study.rows(), condition, study.split)
+    if adapters.find(verifier):
+        table = study.run(one_pass(verifier))
+        return table.round(
+            dict.fromkeys(table.filter(like="evidence_"), 0 if scale == "ordinal" else 4)
+        )
     if stages.in_paper_style(study, verifier):
         return study.run(rating("ratings", verifier, functools.partial(ratings.blind, scale=scale)))
-    return from_logodds(study, verifier, study.run(_small(verifier)), scale)
+    return from_logodds(study, verifier, study.run(small(verifier)), scale)
 
 
 def aware(study: Study, verifier: str, shown: pd.DataFrame, scale: str = "ordinal") -> pd.DataFrame:

@@ -19,3 +19,16 @@ def aurocs() -> pd.DataFrame:
 def means() -> pd.DataFrame:
     """Means over the 12 settings, indexed by method, with B-CARE's wins and losses against it."""
     return pd.read_csv(paths.DATA / "published" / "means.csv", index_col="method")
+
+
+def figure(name: str) -> float:
+    """One of the figures that the paper gives in its text, by its name in `figures.csv`."""
+    return float(
+        pd.read_csv(paths.DATA / "published" / "figures.csv", index_col=0).at[name, "value"]
+    )
+
+
+def reuse() -> str:
+    """The paper's count of blind profiles, against that of aware ones with a cache."""
+    blind, aware = figure("blind profiles"), figure("cached aware profiles")
+    return f"{blind:,.0f} against {aware:,.0f}, {1 - blind / aware:.1%} fewer"

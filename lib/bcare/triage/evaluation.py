@@ -1,7 +1,7 @@
 """How well a ranked file's scores find the errors among its labelled rows."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from bcare.errors import UserError
 from bcare.files.prediction_file import Predictions
 from bcare.triage import ordering
 
+Metric = Callable[[ArrayLike, ArrayLike], float]
 TITLES = {"auroc": "AUROC", "auprc": "AUPRC", "eaurc": "E-AURC", "error_capture": "Error capture"}
 RESAMPLES = 1000
 # Past this many rows times resamples, the intervals would take more than a few minutes.
@@ -53,7 +54,7 @@ def evaluate(
         )
     if min(rows["is_error"].sum(), (~rows["is_error"]).sum()) < FEWEST:
         resamples = 0
-    functions: dict[str, Callable[[ArrayLike, ArrayLike], float]] = {
+    functions: dict[str, Metric] = {
         "auroc": metrics.auroc,
         "auprc": metrics.auprc,
         "eaurc": metrics.eaurc,
@@ -63,13 +64,8 @@ def evaluate(
     for name in rows.columns.drop("is_error"):
         ordered = rows.sort_values([name, "is_error"])  # so that the draws ignore row order
         errors, risk = ordered["is_error"].to_numpy(), ordered[name].to_numpy()
-        generator = np.random.default_rng(seed)
-        samples = (np.sort(generator.integers(len(rows), size=len(rows))) for _ in range(resamples))
-        draws = np.array([[f(errors[i], risk[i]) for f in functions.values()] for i in samples])
-        found = {
-            metric: stats.interval(function(errors, risk), draws.reshape(-1, 4)[:, column], level)
-            for column, (metric, function) in enumerate(functions.items())
-        }
+        drawn = _draws(functions.values(), errors, risk, resamples, seed)
+        found = {m: stats.summarise(x, level) for m, x in zip(functions, drawn, strict=True)}
         results[name] = {
             "n": len(rows),
             "errors": int(errors.sum()),
@@ -81,6 +77,20 @@ def evaluate(
     ceiling = _defined(metrics.capture_ceiling(rows["is_error"], share))
     settings = {"unlabelled": whole - len(rows), "budget": share, "capture_ceiling": ceiling}
     return results.pop("risk") | settings | {"level": level, "resamples": resamples} | results
+
+
+def _draws(
+    functions: Collection[Metric], errors: np.ndarray, risk: np.ndarray, resamples: int, seed: int
+) -> np.ndarray:
+    """A row per metric: its value, and then its bootstrap draws."""
+
+    def measure(counts: np.ndarray) -> np.ndarray:
+        samples = ((errors.repeat(n), risk.repeat(n)) for n in counts.T.astype(int))
+        return np.transpose([[function(*each) for function in functions] for each in samples])
+
+    if not resamples:
+        return measure(np.ones((len(risk), 1)))
+    return stats.draws(measure, len(risk), resamples, seed)
 
 
 def caution(result: Mapping[str, Any]) -> str:

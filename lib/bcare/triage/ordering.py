@@ -45,16 +45,28 @@ def budget_size(rows: int, budget: float | str) -> int:
     )
 
 
-def ranker(name: str, given: Predictions) -> Ranker:
-    """The ranker with this name, or the error model in this JSON file, if it suits the file."""
+def ranker(
+    name: str, given: Predictions, coming: tuple[Collection[str], str] | None = None
+) -> Ranker:
+    """The ranker with this name, or the error model in this JSON file, if it suits the file.
+
+    `coming` gives the verifiers and the scale of evidence that the file does not have yet.
+    """
     score: Ranker = functools.partial(priorities.priority, ranker=name)
-    if name.lower().endswith(".json"):
-        saved = Path(name).expanduser().read_text(encoding="utf-8", errors="replace")
-        score = functools.partial(error_model.load(saved), labels=given.labels.names)
+    if model := _learnt(name):
+        if coming or given.evidence is not None:
+            model.check(*coming or (given.verifiers, error_model.scale_of(given.evidence)))
+        score = functools.partial(model, labels=given.labels.names)
     sample = None if given.probabilities is None else given.probabilities[:1]
     for probabilities in [sample, None] if given.others.shape[1] else [sample]:
         score(np.zeros((1, len(given.labels.names))), np.zeros(1, int), probabilities)
     return score
+
+
+def _learnt(name: str) -> error_model.ErrorModel | None:
+    if not name.lower().endswith(".json"):
+        return None
+    return error_model.load(Path(name).expanduser().read_text(encoding="utf-8", errors="replace"))
 
 
 def lots(given: Predictions, seed: int) -> list[np.ndarray]:
@@ -96,7 +108,11 @@ def rank(
         f"evidence_{name.lower()}": _plain(values)
         for name, values in zip(given.labels.names, given.evidence.T, strict=True)
     }
+    if any(given.verifiers):
+        added[columns.RATED_BY] = given.verifiers
     notes = _basis(given, by)
+    if (model := _learnt(by)) and bool(model.verifiers) != any(given.verifiers):
+        notes.append("Nothing shows that the error model learnt from this file's verifier.")
     for suffix, predicted in {"": given.tidy["prediction"], **given.others.add_prefix("_")}.items():
         probabilities = None if suffix else given.probabilities
         results = _results(
@@ -149,9 +165,8 @@ def _results(
 ) -> dict[str, np.ndarray]:
     predicted = labels.indices(names)
     is_unrated = np.isnan(evidence).any(axis=1)
-    # Rounded, so that scores equal but for floating-point error count as tied.
     risk, priority = (
-        np.where(is_unrated, np.inf, np.round(values, 10))
+        np.where(is_unrated, np.inf, scores.rounded(values))
         for values in (scores.risk(evidence, predicted), score(evidence, predicted, probabilities))
     )
     ranks = np.empty(len(risk), int)
@@ -205,6 +220,7 @@ def _inputs(given: Predictions, added: Collection[str]) -> pd.DataFrame:
                 table = table.rename(columns={header: f"p_{name.lower()}"})
     evidence, rated = per_class.headers(table, "evidence"), per_class.classes(table, "evidence")
     old = [header for header, label in evidence.items() if labels.find(label)]
+    old += [columns.matching(table, [columns.RATED_BY], "verifier")] * bool(old)
     if {*RESULTS} <= {*table}:
         suffixes = ["", *(f"_{header}" for header in table if f"risk_{header}" in table)]
         old += [name + suffix for name in RESULTS for suffix in suffixes]

@@ -1,4 +1,4 @@
-"""Blind evidence for a user's own texts, under any label set."""
+"""Blind evidence for a user's own texts. A row's evidence never depends on the rest of its file."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,19 +7,19 @@ import numpy as np
 import pandas as pd
 
 from bcare.errors import UserError
-from bcare.experiment import datasets, frames, stages
+from bcare.experiment import stages
 from bcare.experiment.study import Study
 from bcare.files.labels import LabelSet
 from bcare.files.prediction_file import Predictions
-from bcare.inference import calls, models, prompts, ratings
-from bcare.inference.backends import checkpoints
-from bcare.inference.calls import Generate, Prompt, Reply, Request, Score
+from bcare.inference import adapters, calls, models
+from bcare.inference.calls import Reply, Request
 from bcare.scores import Floats
-from bcare.stance import entailment, evidence
+from bcare.stance import evidence
+from bcare.triage import asking
 
 MAX_CALLS = 10_000
-# With fewer distinct texts, their mean says more about the texts than about the verifier.
-ENOUGH_TO_CENTRE = 20
+# The texts on which a prompted model's leaning is measured, where the book has not recorded it.
+ENOUGH_TO_CENTRE = asking.REFERENCE_TEXTS
 
 
 @dataclass(frozen=True)
@@ -27,60 +27,54 @@ class Verifier:
     """A model, and how it is asked.
 
     `scale` is "ordinal" or "continuous". By default a model that writes the paper's JSON object
-    (one behind an endpoint, or under the `prompt_style` "paper") gives ordinal evidence, and a
-    small one, which answers yes or no, continuous evidence, since that costs nothing more.
+    (one behind an endpoint, or under the `prompt_style` "paper") gives ordinal evidence, and any
+    other continuous evidence, since that costs nothing more. `max_calls` is a number, None for no
+    limit, or "auto": none for a compact verifier, and `MAX_CALLS` for any other.
     """
 
-    model: str = evidence.LAPTOP
+    model: str = adapters.DEFAULT
     scale: str = ""
     prompt_style: str = "small"
-    max_calls: int | None = MAX_CALLS
+    max_calls: int | str | None = "auto"
 
     def __post_init__(self) -> None:
         if self.model == "large":
             raise UserError("The large verifier is a record and cannot be asked: name a model.")
         evidence.check_scale(self.scale or "ordinal")
+        if isinstance(self.max_calls, str) and self.max_calls != "auto":
+            raise UserError(f'max_calls must be a whole number or "auto", not {self.max_calls!r}.')
 
     @property
     def writes_json(self) -> bool:
         return stages.in_paper_style(Study(prompt_style=self.prompt_style), self.model)
 
+    @property
+    def limit(self) -> int | None:
+        """The most calls that it may make."""
+        if isinstance(self.max_calls, str):
+            return None if adapters.find(self.model) else MAX_CALLS
+        return self.max_calls
+
+    def method(self, labels: LabelSet) -> asking.Method:
+        """How it is asked about these labels."""
+        return asking.method(self.model, labels, self.scale, self.writes_json)
+
     def requests(self, labels: LabelSet) -> Callable[[str, str], Sequence[Request]]:
         """What to ask about a target and a text. Nothing else of a row can reach the model."""
-        if self.writes_json:
-            usual = {name: ratings.MEANINGS[stance] for name, stance in labels.stances.items()}
-            asked = (labels.names, self.scale or "ordinal", usual | dict(labels.meanings))
-            return lambda target, text: [ratings.blind(target, text, *asked)]
-        ask = _hypothesis if checkpoints.resolve(self.model).classifier else _question
-        return lambda target, text: [ask(target, text, name, labels) for name in labels.names]
+        return self.method(labels).requests
 
 
-def _tuned(name: str, labels: LabelSet) -> list[str]:
-    """The stance whose frozen wording serves for this label, if one does."""
-    return [labels.stances[name]] if labels.stances and name not in labels.meanings else []
-
-
-def _question(target: str, text: str, name: str, labels: LabelSet) -> Score:
-    if stance := _tuned(name, labels):
-        return prompts.blind_questions(target, text, stance)[0]
-    if meaning := labels.meanings.get(name):
-        return prompts.yes_or_no(
-            text, f"Regarding {target}, is it true that {meaning.rstrip('.')}?"
-        )
-    return prompts.yes_or_no(text, f'Is the author\'s stance on {target} "{name}"?')
-
-
-def _hypothesis(target: str, text: str, name: str, labels: LabelSet) -> Score:
-    if stance := _tuned(name, labels):
-        return entailment.blind_hypotheses(target, text, stance)[0]
-    meaning = labels.meanings.get(name, f'the author\'s stance is "{name}"').rstrip(".")
-    prompt = Prompt("", prompts.clean(text), "", f"Regarding {target}, {meaning}.")
-    return Score(prompt, ("entailment", "contradiction"))
+def unrated(given: Predictions) -> np.ndarray:
+    """Whether each row lacks evidence."""
+    if given.evidence is None:
+        return np.ones(len(given.tidy), bool)
+    return np.asarray(np.isnan(given.evidence).any(axis=1))
 
 
 def calls_needed(given: Predictions, verifier: Verifier) -> int:
     """How many new model calls `verify` would make. It makes none."""
-    return sum(calls.dry_run(lambda: _ask(_pairs(given), given.labels, verifier)).values())
+    method = verifier.method(given.labels)
+    return sum(calls.dry_run(lambda: _ask(_pairs(given), method, None)).values())
 
 
 def verify(given: Predictions, verifier: Verifier | None = None) -> tuple[Predictions, list[str]]:
@@ -89,61 +83,58 @@ def verify(given: Predictions, verifier: Verifier | None = None) -> tuple[Predic
     Each distinct target and text is asked about once, and every reply is cached.
     """
     verifier, pairs = verifier or Verifier(), _pairs(given)
-    answers = _ask(pairs, given.labels, verifier)
-    values = np.full((len(pairs), len(given.labels.names)), np.nan)
-    flags = []
-    for position, (requests, replies) in enumerate(answers):
-        try:
-            values[position] = _read(requests, replies)
-            flags.append("text cut to fit" if any(r.get("truncated") for r in replies) else "")
-        except ValueError as error:
-            flags.append(f"no evidence: {error}")
+    method = verifier.method(given.labels)
+    values, flags = _read(_ask(pairs, method, verifier.limit), method, len(given.labels.names))
+    values = method.finish(values[: len(pairs)], values[len(pairs) :])
     if np.isnan(values).all():
         raise UserError(f"The verifier rated no row, and the first has {flags[0]}.")
-    notes: tuple[str, ...] = ()
-    if not verifier.writes_json:
-        centres, notes = _centres(values, given.labels, verifier.model)
-        values = evidence.on_scale(values - centres, verifier.scale or "continuous").round(4)
     at = given.tidy[list(pairs)].merge(pairs.assign(at=range(len(pairs))), how="left")["at"]
-    return replace(given, evidence=values[at], notes=given.notes + notes), [flags[i] for i in at]
+    names = np.where(np.isnan(values[at]).any(axis=1), "", method.name).astype(object)
+    note = f"The verifier {method.name} rated {np.sum(names != ''):,} of the rows."
+    rated = replace(given, evidence=values[at], rated_by=names, notes=(*given.notes, note))
+    return rated, [flags[i] for i in at]
+
+
+def fill(given: Predictions, verifier: Verifier) -> tuple[Predictions, list[str]]:
+    """`verify` for the rows that lack evidence. The others keep theirs."""
+    if given.evidence is None:
+        return verify(given, verifier)
+    gaps, flags = np.flatnonzero(unrated(given)), np.full(len(given.tidy), "", object)
+    if not gaps.size:
+        note = "The evidence is given, so the verifier is not asked."
+        return replace(given, notes=(*given.notes, note)), list(flags)
+    rated, flags[gaps] = verify(given.take(gaps), verifier)
+    return given.updated(gaps, rated), list(flags)
 
 
 def _pairs(given: Predictions) -> pd.DataFrame:
     # Sorted, so that the batches, and with them the last decimals, do not depend on row order.
-    return given.tidy[["target", "text"]].drop_duplicates().sort_values(["target", "text"])
+    pairs = given.tidy[["target", "text"]]
+    if (blank := pairs.index[(pairs == "").any(axis=1)]).size:
+        raise UserError(f"Row {blank[0]} needs a target and a text, for the verifier to read.")
+    return pairs.drop_duplicates().sort_values(["target", "text"])
 
 
 def _ask(
-    pairs: pd.DataFrame, labels: LabelSet, verifier: Verifier
+    pairs: pd.DataFrame, method: asking.Method, max_calls: int | None
 ) -> list[tuple[Sequence[Request], list[Reply]]]:
-    asked = list(map(verifier.requests(labels), pairs["target"], pairs["text"]))
-    backend = models.backend(verifier.model, generates=verifier.writes_json)
-    return list(zip(asked, calls.ask_each(backend, asked, verifier.max_calls), strict=True))
+    """The requests and replies for each pair, and then for each of the method's reference texts."""
+    rows = [*zip(pairs["target"], pairs["text"], strict=True), *method.reference]
+    asked = [method.requests(*row) for row in rows]
+    backend = models.backend(method.model, generates=method.generates)
+    return list(zip(asked, calls.ask_each(backend, asked, max_calls), strict=True))
 
 
-def _read(requests: Sequence[Request], replies: list[Reply]) -> list[float]:
-    """One text's ratings, or its log-odds. `ValueError` says why there are none."""
-    if failures := [reply["failure"] for reply in replies if "failure" in reply]:
-        raise ValueError(failures[0])
-    if isinstance(requests[0], Generate):
-        return list(ratings.parse(replies[0]["texts"][0], requests[0]).values())
-    return list(map(calls.logodds, replies))
-
-
-def _centres(logodds: Floats, labels: LabelSet, model: str) -> tuple[Floats, tuple[str, ...]]:
-    """Each question's leaning toward yes, and what the user should know about it.
-
-    For the laptop verifier's own questions it is known from the benchmarks' dev rows, so a row's
-    evidence does not depend on the rest of its file.
-    """
-    if model == evidence.LAPTOP and all(_tuned(name, labels) for name in labels.names):
-        stage = evidence.questions(model)
-        known = pd.DataFrame([stages.leaning(Study(), stage, name) for name in datasets.BENCHMARKS])
-        return known[
-            frames.class_columns("logodds", [*labels.stances.values()])
-        ].mean().to_numpy(), ()
-    if len(logodds) < ENOUGH_TO_CENTRE:
-        note = f"With under {ENOUGH_TO_CENTRE} texts, the evidence cannot be centred."
-        return np.zeros(logodds.shape[1]), (note,)
-    note = "The evidence is centred on this file's mean, so do not compare it with another file's."
-    return np.nanmean(logodds, axis=0), (note,)
+def _read(
+    answers: Sequence[tuple[Sequence[Request], list[Reply]]], method: asking.Method, width: int
+) -> tuple[Floats, list[str]]:
+    values, flags = np.full((len(answers), width), np.nan), []
+    for position, (requests, replies) in enumerate(answers):
+        try:
+            if failures := [reply["failure"] for reply in replies if "failure" in reply]:
+                raise ValueError(failures[0])
+            values[position] = method.read(requests, replies)
+            flags.append("text cut to fit" if any(r.get("truncated") for r in replies) else "")
+        except ValueError as error:
+            flags.append(f"no evidence: {error}")
+    return values, flags

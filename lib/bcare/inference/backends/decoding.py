@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 from itertools import groupby, takewhile
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import TopPLogitsWarper
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
+from bcare.inference.backends.batching import BATCH_TOKENS as BATCH_TOKENS
+from bcare.inference.backends.batching import scale
 from bcare.inference.calls import Generate, Trace
-
-# Tokens in a batch, counting a shared prefix once per sequence, since its cache is copied.
-BATCH_TOKENS = 3072
 
 
 @dataclass
@@ -45,14 +46,14 @@ class Network:
 
     def batch_size(self, tokens: int) -> int:
         """How many requests of this many tokens to run together."""
-        # Recurrent layers and sliding windows would count padding, which can double a sequence.
+        # A sliding window would count padding, which can double a sequence.
         window = getattr(self.module.config.get_text_config(), "sliding_window", None)
-        if getattr(self.module, "_is_stateful", False) or (window and 2 * tokens > window):
+        if window and 2 * tokens > window:
             return 1
-        return max(1, BATCH_TOKENS // tokens)
+        return max(1, BATCH_TOKENS * scale(self.module.device) // tokens)
 
     def _tensor(self, values: Any) -> torch.Tensor:
-        return torch.tensor(values, dtype=torch.long, device=self.module.device)
+        return torch.from_numpy(np.array(values, dtype=np.int64)).to(self.module.device)
 
     def _forward(self, ids: torch.Tensor, watch: bool = False) -> torch.Tensor:
         inputs = {self._cache_name: self._cache, "use_cache": True}
@@ -67,7 +68,7 @@ class Network:
         layers = output.get("hidden_states" if self.causal else "decoder_hidden_states")
         self._states = layers[len(layers) // 2][:, -1].tolist() if watch else []
         self._cache = output[self._cache_name]
-        return torch.log_softmax(output.logits[:, -1].float(), dim=-1).cpu()
+        return torch.log_softmax(output.logits[:, -1].float(), dim=-1)
 
     def _read_prefix(self, ids: tuple[int, ...]) -> Any:
         self._cache, self._mask = None, self._tensor([[1] * len(ids)])
@@ -78,12 +79,12 @@ class Network:
         self, contexts: list[list[int]], shared: list[int], texts: Sequence[str] = ()
     ) -> torch.Tensor:
         """Next-token log-probabilities after each context, shape (contexts, vocabulary)."""
+        self._cache = None  # the last batch's may be what filled the memory
         if not self.causal:
             width = max(map(len, contexts))
             ids = self._tensor([each + [0] * (width - len(each)) for each in contexts])
             self._mask = self._tensor([[1] * len(c) + [0] * (width - len(c)) for c in contexts])
             self._encoded = self.module.get_encoder()(ids, attention_mask=self._mask)[0]
-            self._cache = None
             first = self.module.generation_config.decoder_start_token_id
             return self._forward(self._tensor([[first]] * len(contexts)))
         n = _common([shared, *(each[:-1] for each in contexts)])
@@ -131,11 +132,12 @@ class Network:
         totals = [[0.0] * len(options) for _ in contexts]
         live = [(i, i, k) for i in range(len(contexts)) for k in range(len(options))]
         for position in range(max(map(len, options))):
-            for slot, i, k in live:
-                totals[i][k] += float(logprobs[slot, options[k][position]])
+            slots, tokens = self._tensor([(slot, options[k][position]) for slot, _, k in live]).T
+            for (_, i, k), value in zip(live, logprobs[slots, tokens].tolist(), strict=True):
+                totals[i][k] += value
             if live := [each for each in live if len(options[each[2]]) > position + 1]:
-                tokens = [[options[k][position]] for _, _, k in live]
-                logprobs = self._extend([slot for slot, _, _ in live], tokens)
+                pieces = [[options[k][position]] for _, _, k in live]
+                logprobs = self._extend([slot for slot, _, _ in live], pieces)
                 live = [(slot, i, k) for slot, (_, i, k) in enumerate(live)]
         return totals
 
@@ -166,6 +168,7 @@ class Network:
         logprobs = self._start(contexts, shared)
         live = [(j // n, j) for j in range(len(generators))]
         for position in range(how.max_tokens):
+            logprobs = logprobs.cpu()
             choose = [_chooser(each, how) for each in logprobs]
             for slot, j in live:
                 answers[j].ids.append(token := choose[slot](generators[j]))
@@ -185,6 +188,50 @@ class Network:
             logprobs = self._extend(parents, tokens, watch=isinstance(how, Trace))
             live = [(distinct.index(step), j) for j, step in steps.items()]
         return [answers[first : first + n] for first in range(0, len(answers), n)]
+
+
+class PlainNetwork(Network):
+    """A causal model that reads each sequence whole and alone, with no cache and no padding."""
+
+    def batch_size(self, tokens: int) -> int:
+        return 1
+
+    def _start(
+        self, contexts: list[list[int]], shared: list[int], texts: Sequence[str] = ()
+    ) -> torch.Tensor:
+        self._sequences: list[list[int]] = [[]]
+        return self._extend([0] * len(contexts), contexts)
+
+    def _extend(
+        self, parents: list[int], pieces: list[list[int]], watch: bool = False
+    ) -> torch.Tensor:
+        self._sequences = [self._sequences[i] + x for i, x in zip(parents, pieces, strict=True)]
+        logits, self._states = [], []
+        for ids in self._sequences:
+            output = self.module(self._tensor([ids]), use_cache=False, output_hidden_states=watch)
+            logits.append(output.logits[0, -1].float())
+            if watch:
+                layers = output.hidden_states
+                self._states.append(layers[len(layers) // 2][0, -1].tolist())
+        return torch.stack(logits).log_softmax(dim=-1)
+
+
+@torch.inference_mode()
+def network_for(module: Any) -> Network:
+    """A `Network` if its shared, padded cache gives what a plain pass does, else a `PlainNetwork`.
+
+    A recurrent or convolutional layer would count the padding, and so would some kinds of position.
+    """
+    network, plain = Network(module), PlainNetwork(module)
+    if not network.causal:
+        return network
+    cache = module(network._tensor([[5, 6]]), use_cache=True).get("past_key_values")
+    kinds = {type(layer) for layer in getattr(cache, "layers", [None])}
+    if not kinds <= {DynamicLayer, DynamicSlidingWindowLayer}:
+        return plain
+    contexts = [[5, 6, 7], [5, 6, *range(8, 14)]]
+    gap = (network._start(contexts, [5, 6]) - plain._start(contexts, [])).abs().mean()
+    return network if gap < (1e-4 if module.dtype == torch.float32 else 0.5) else plain
 
 
 def _common(sequences: Sequence[list[int]]) -> int:

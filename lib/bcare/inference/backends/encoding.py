@@ -1,6 +1,7 @@
 """Prompts and answer options as token ids."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,20 +33,33 @@ class Encoder:
     def _closing(self, prompt: Prompt) -> str:
         return self._tail + prompt.lead if self.causal else ""
 
-    def _whole(self, prompt: Prompt) -> list[int]:
+    def _page(self, prompt: Prompt) -> str:
         message = prompt.message
-        for token in self._control:
+        for token in self._control if "<" in message or "[" in message else ():
             # A space keeps a text that spells a control token, such as </s>, from acting as one.
             message = message.replace(token, f"{token[0]} {token[1:]}")
-        # A trailing space belongs to the answer's first token. A template has its own start token.
-        closing = self._closing(prompt).rstrip(" ")
-        return self._ids(self._head + message + closing, special=not self.chat)
+        # A trailing space belongs to the answer's first token.
+        return self._head + message + self._closing(prompt).rstrip(" ")
+
+    def _wholes(self, prompts: Sequence[Prompt]) -> list[list[Any]]:
+        # A template has its own start token.
+        options = {"add_special_tokens": not self.chat, "return_attention_mask": False}
+        pages = list(map(self._page, prompts))
+        return list(self.tokenizer(pages, verbose=False, **options)["input_ids"])
+
+    def prompts(self, prompts: Sequence[Prompt], room: int) -> list[tuple[list[int], bool]]:
+        """`prompt` for many, tokenized together."""
+        limit = self.context - (room if self.causal else 0)
+        return [
+            (ids, False) if len(ids) <= limit else self.prompt(each, room)
+            for each, ids in zip(prompts, self._wholes(prompts), strict=True)
+        ]
 
     def prompt(self, prompt: Prompt, room: int) -> tuple[list[int], bool]:
         """The ids, leaving `room` tokens for the answer, and whether the text was cut to fit."""
         limit = self.context - (room if self.causal else 0)
         fitted = prompt
-        while len(ids := self._whole(fitted)) > limit:
+        while len(ids := self._wholes([fitted])[0]) > limit:
             if not fitted.text:
                 raise UserError(
                     f"The prompt takes {len(ids):,} tokens without its text, and the model has "

@@ -14,9 +14,9 @@ import torch
 import transformers
 
 from bcare.errors import UserError
-from bcare.inference.backends import kernels
+from bcare.inference.backends import batching, kernels
 from bcare.inference.backends.checkpoints import Checkpoint
-from bcare.inference.backends.decoding import Answer, Network
+from bcare.inference.backends.decoding import Answer, network_for
 from bcare.inference.backends.encoding import Encoder
 from bcare.inference.backends.pair_classifier import PairEncoder, PairNetwork
 from bcare.inference.cache import digest
@@ -52,12 +52,16 @@ def _encoder(checkpoint: Checkpoint) -> Encoder:
     return Encoder(tokenizer, checkpoint.causal, context)
 
 
-# Keeps the last model's weights in memory between stages, and no others.
 @functools.lru_cache(maxsize=1)
-def _network(checkpoint: Checkpoint, precision: str, place: str) -> Any:
+def resident(loader: Callable[..., Any], *arguments: Any) -> Any:
+    """`loader(*arguments)`. Only the last model's weights stay in memory between stages."""
     # The last model goes before this one loads. It has reference cycles, so it must be collected.
-    _network.cache_clear()
+    resident.cache_clear()
     gc.collect()
+    return loader(*arguments)
+
+
+def _network(checkpoint: Checkpoint, precision: str, place: str) -> Any:
     if precision == "int8":
         from bcare.inference.backends.int8 import Int8Network
 
@@ -75,7 +79,7 @@ def _network(checkpoint: Checkpoint, precision: str, place: str) -> Any:
         kernels.fit_to_processor(module, precision)
     if checkpoint.classifier:
         return PairNetwork(module, _encoder(checkpoint).tokenizer)
-    return Network(module)
+    return network_for(module)
 
 
 class LocalModel:
@@ -126,7 +130,7 @@ class LocalModel:
 
     @property
     def network(self) -> Any:
-        return _network(self.checkpoint, self.precision, device())
+        return resident(_network, self.checkpoint, self.precision, device())
 
     def answer(self, requests: Sequence[Request]) -> Iterator[dict[int, Reply]]:
         """Replies in batches of like requests and near-equal length, so that little is padding."""
@@ -149,13 +153,17 @@ class LocalModel:
             copies = len(options) if room > 1 else 1
         else:
             room, copies = pattern.max_tokens, pattern.samples
-        encoded = {i: self.encoder.prompt(each.prompt, room) for i, each in requests.items()}
+        asked = [each.prompt for each in requests.values()]
+        encoded = dict(zip(requests, self.encoder.prompts(asked, room), strict=True))
         shared, network = self.encoder.shared(pattern.prompt), self.network
         # A causal model's requests about one text stay together, since it reads that text once.
         causal = self.checkpoint.causal
         about = {i: each.prompt.text if causal else i for i, each in requests.items()}
-        lengths = {i: len(ids) * copies for i, (ids, _) in encoded.items()}
-        for batch in _batches(lengths, about, network.batch_size):
+        longest: dict[Any, int] = {}
+        for i, (ids, _) in encoded.items():
+            longest[about[i]] = max(len(ids) * copies, longest.get(about[i], 0))
+
+        def work(batch: list[int]) -> dict[int, Reply]:
             contexts, start = [encoded[i][0] for i in batch], time.perf_counter()
             if isinstance(pattern, Score):
                 texts = {"texts": [about[i] for i in batch]} if causal else {}
@@ -167,10 +175,13 @@ class LocalModel:
             else:
                 replies = self._generate(contexts, shared, pattern)
             seconds = (time.perf_counter() - start) / len(batch)
-            yield {
+            return {
                 i: reply | {"truncated": encoded[i][1], "seconds": seconds}
                 for i, reply in zip(batch, replies, strict=True)
             }
+
+        order = sorted(requests, key=lambda i: (-longest[about[i]], about[i]))
+        return batching.run(order, lambda i: network.batch_size(longest[about[i]]), work)
 
     def _generate(self, contexts: list[list[int]], shared: list[int], how: Generate) -> list[Reply]:
         # Seeding from the context too keeps different prompts from sharing their random numbers.
@@ -189,18 +200,6 @@ class LocalModel:
             }
             for answers in self.network.generate(contexts, shared, how, seeds)
         ]
-
-
-def _batches(
-    lengths: dict[int, int], about: dict[int, Any], size: Callable[[int], int]
-) -> Iterator[list[int]]:
-    """Positions, longest first, `size(length)` at a time. Those `about` one thing stay together."""
-    longest: dict[Any, int] = {}
-    for i, length in lengths.items():
-        longest[about[i]] = max(length, longest.get(about[i], 0))
-    queue = iter(sorted(lengths, key=lambda i: (-longest[about[i]], about[i])))
-    for first in queue:
-        yield [first, *itertools.islice(queue, size(longest[about[first]]) - 1)]
 
 
 def _traced(answers: list[Answer], decode: Callable[[list[int]], str]) -> Reply:

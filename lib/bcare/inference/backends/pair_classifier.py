@@ -4,12 +4,14 @@ It answers `Score` requests whose options are its labels. A prompt's message is 
 the pair, and its `lead` is the second.
 """
 
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 
 from bcare.errors import UserError
-from bcare.inference.backends.decoding import BATCH_TOKENS
+from bcare.inference.backends.batching import BATCH_TOKENS, scale
 from bcare.inference.backends.encoding import Encoder
 from bcare.inference.calls import Prompt
 
@@ -20,11 +22,15 @@ class PairEncoder(Encoder):
     def __init__(self, tokenizer: Any, config: Any, context: int) -> None:
         super().__init__(tokenizer, False, min(context, tokenizer.model_max_length))
         self._labels = {label.lower(): index for index, label in config.id2label.items()}
+        if "not_entailment" in self._labels:  # a model with two labels, such as a zero-shot one
+            self._labels.setdefault("contradiction", self._labels["not_entailment"])
 
-    def _whole(self, prompt: Prompt) -> list[Any]:
+    def _wholes(self, prompts: Sequence[Prompt]) -> list[list[Any]]:
         # A text that spells a control token, such as </s>, stays text.
-        pair = self.tokenizer(prompt.message, prompt.lead, split_special_tokens=True, verbose=False)
-        return list(zip(*(pair[name] for name in self.tokenizer.model_input_names), strict=True))
+        texts, leads = [each.message for each in prompts], [each.lead for each in prompts]
+        pairs = self.tokenizer(texts, leads, split_special_tokens=True, verbose=False)
+        inputs = zip(*(pairs[name] for name in self.tokenizer.model_input_names), strict=True)
+        return [list(zip(*each, strict=True)) for each in inputs]
 
     def options(self, prompt: Prompt, options: tuple[str, ...]) -> list[list[int]]:
         """Each option's position among the model's labels."""
@@ -44,18 +50,17 @@ class PairNetwork:
 
     def batch_size(self, tokens: int) -> int:
         """How many pairs of this many tokens to run together."""
-        return max(1, BATCH_TOKENS // tokens)
+        return max(1, BATCH_TOKENS * scale(self.module.device) // tokens)
 
     @torch.inference_mode()
     def score(
         self, contexts: list[list[Any]], shared: list[int], options: list[list[int]]
     ) -> list[list[float]]:
         """Each option's log-probability for each pair."""
-        names = self.tokenizer.model_input_names
-        pairs = [
-            dict(zip(names, map(list, zip(*each, strict=True)), strict=True)) for each in contexts
-        ]
-        batch = self.tokenizer.pad(pairs, return_tensors="pt").to(self.module.device)
+        names, width = self.tokenizer.model_input_names, max(map(len, contexts))
+        padding = tuple(self.tokenizer.pad_token_id * (name == "input_ids") for name in names)
+        inputs = torch.from_numpy(np.array([x + [padding] * (width - len(x)) for x in contexts]))
+        batch = dict(zip(names, inputs.to(self.module.device).permute(2, 0, 1), strict=True))
         logprobs = self.module(**batch).logits.float().log_softmax(dim=-1)
         return list(logprobs[:, [label for (label,) in options]].tolist())
 

@@ -18,7 +18,7 @@ from bcare.inference.calls import Reply, Request
 if TYPE_CHECKING:
     from bcare.inference.backends.local import LocalModel
 
-# Requests per process between two saves to the cache: the most that a killed job loses.
+# Requests per CPU process between two saves to the cache: the most that a killed job loses.
 ROUND = 64
 
 
@@ -92,13 +92,16 @@ class Sharded:
         """Replies in rounds. Like texts are dealt out in turn, so the shares take as long."""
         from torch import distributed
 
+        from bcare.inference.backends import batching, local
+
         prompts, processes = [request.prompt for request in requests], join()
         keys = [(each.before, len(each.text), each.text) for each in prompts]
         order = sorted(range(len(keys)), key=keys.__getitem__)
         # All the requests about one text go to one process, which may then read it only once.
         owner = {key: turn % processes for turn, key in enumerate(sorted(set(keys)))}
-        for start in range(0, len(order), ROUND * processes):
-            dealt = order[start : start + ROUND * processes]
+        size = ROUND * processes * batching.scale(local.device())
+        for start in range(0, len(order), size):
+            dealt = order[start : start + size]
             shares = [
                 {i: requests[i] for i in dealt if owner[keys[i]] == rank}
                 for rank in range(processes)

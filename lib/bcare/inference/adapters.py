@@ -1,0 +1,57 @@
+"""The compact verifiers: small adapters over a pinned encoder, which rate all classes in one pass.
+
+An adapter is a folder that PEFT can read, with a manifest. This module loads no model.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bcare import paths, versioned
+from bcare.inference.calls import Prompt, Score
+from bcare.inference.prompts import clean
+
+FORMAT = 1
+MANIFEST, WEIGHTS = "verifier.json", "adapter_model.safetensors"
+DEFAULT = "compact"
+SHIPPED = {name: paths.DATA / "verifiers" / name for name in (DEFAULT, "compact-large")}
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """A folder's adapter: the `encoder` under it, its outputs' `labels`, and its weights' hash."""
+
+    folder: Path
+    name: str
+    encoder: str
+    labels: tuple[str, ...]
+    version: str
+
+
+def find(model: str) -> Adapter | None:
+    """The adapter with this name or in this folder, if the model is one."""
+    folder = SHIPPED.get(model, Path(model).expanduser())
+    if "://" in model or not (folder / MANIFEST).is_file():
+        return None
+    encoder, labels = versioned.loads(
+        (folder / MANIFEST).read_bytes(),
+        FORMAT,
+        lambda saved: (saved["encoder"], tuple(saved["labels"])),
+        folder,
+        f"{folder / MANIFEST} is damaged: make the verifier again with `bcare distil`.",
+    )
+    version = hashlib.sha256((folder / WEIGHTS).read_bytes()).hexdigest()[:40]
+    return Adapter(folder, folder.resolve().name, encoder, labels, version)
+
+
+def write_manifest(folder: Path, encoder: str, labels: Sequence[str], **training: object) -> None:
+    """Make a folder of PEFT's files a verifier. `training` says what it learnt from."""
+    fields = {"encoder": encoder, "labels": list(labels), "training": training}
+    paths.replace(folder / MANIFEST, versioned.dumps(FORMAT, fields))
+
+
+def profile(target: str, text: str, labels: Sequence[str]) -> Score:
+    """Asks for a text's evidence. Each label's `logprobs` is the log of its evidence over 3."""
+    claim = f"The author is in favor of {target.rstrip('.')}."
+    return Score(Prompt("", clean(text), "", claim), tuple(labels))

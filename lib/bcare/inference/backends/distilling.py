@@ -1,0 +1,122 @@
+"""Training a compact verifier: LoRA on an encoder's upper layers, against graded evidence."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import peft
+import safetensors.torch
+import torch
+import transformers
+from numpy.typing import ArrayLike
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from bcare.inference.adapters import WEIGHTS, Adapter
+from bcare.inference.backends import checkpoints, deberta, local
+from bcare.inference.backends.checkpoints import Checkpoint
+from bcare.inference.backends.fine_tuning import shuffled_batches
+
+BATCH, RANK = 16, 16
+
+
+def classifier(encoder: Checkpoint, outputs: int) -> Any:
+    """An entailment encoder with a new head, whose first output starts as the entailment's."""
+    kind = transformers.AutoModelForSequenceClassification
+    module = local.load(kind, encoder, dtype="auto")
+    # The word embeddings are over half of the weights, and stay as they are stored.
+    words, module.deberta.embeddings.word_embeddings = module.get_input_embeddings(), None
+    module.float().set_input_embeddings(words)
+    old, new = module.classifier, nn.Linear(module.classifier.in_features, outputs)
+    with torch.no_grad():
+        new.weight.zero_()[0] = (old.weight[0] - old.weight[1]) / 4
+        new.bias.zero_()
+    module.classifier = new
+    return module
+
+
+def adapted(module: Any, layers: int, seed: int = 0) -> Any:
+    """The module with a new adapter on every product of its top `layers`."""
+    depth = module.config.num_hidden_layers
+    config = peft.LoraConfig(
+        r=RANK,
+        lora_alpha=2 * RANK,
+        target_modules=["query_proj", "key_proj", "value_proj", "dense"],
+        layers_to_transform=list(range(depth - layers, depth)),
+        modules_to_save=["pooler", "classifier"],
+    )
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        return peft.get_peft_model(module, config)
+
+
+def continued(adapter: Adapter, outputs: int | None = None) -> Any:
+    """An adapter ready to be trained further. With a number of `outputs`, it gets a blank head."""
+    module = classifier(checkpoints.resolve(adapter.encoder), outputs or len(adapter.labels))
+    config = peft.LoraConfig.from_pretrained(str(adapter.folder))
+    config.inference_mode = False
+    model, weights = peft.get_peft_model(module, config), load_file(adapter.folder / WEIGHTS)
+    if outputs:
+        heads = {name: x for name, x in weights.items() if ".classifier." in name}
+        weights |= {name: torch.zeros(outputs, *x.shape[1:]) for name, x in heads.items()}
+    peft.set_peft_model_state_dict(model, weights)
+    return model
+
+
+def fit(
+    model: Any, pairs: Sequence[list[int]], evidence: ArrayLike, epochs: int, rate: float, seed: int
+) -> None:
+    """Train on token ids, by cross-entropy against evidence / 3. A NaN teaches nothing.
+
+    The layers under the adapter read each text once. The rate rises for a tenth of the steps, and
+    then falls to zero.
+    """
+    place = local.device()
+    network = deberta.Pass(model.to(place).eval().get_base_model())
+    frozen = min(model.active_peft_config.layers_to_transform)
+    wanted = torch.tensor(evidence, dtype=torch.float32, device=place) / 3
+    lower: dict[int, Tensor] = {}
+
+    def logits(batch: list[int]) -> Tensor:
+        if batch[0] not in lower:
+            ids, mask = deberta.padded_ids([pairs[i] for i in batch], place)
+            with torch.no_grad():
+                states = network.through(network.embed(ids), mask, range(frozen)).half().cpu()
+            lower.update({i: each[: len(pairs[i])] for i, each in zip(batch, states, strict=True)})
+        states, mask = deberta.padded([lower[i] for i in batch], place)
+        upper = range(frozen, len(network.layers))
+        return network.head(network.through(states.float(), mask, upper))
+
+    trained = {name: each for name, each in model.named_parameters() if each.requires_grad}
+    groups = [
+        {"params": [each for name, each in trained.items() if part in name], "lr": rate * factor}
+        for part, factor in {"lora_": 1, "pooler": 0.2, "classifier": 2}.items()
+    ]
+    steps = epochs * math.ceil(len(pairs) / BATCH)
+    optimizer = torch.optim.AdamW(groups, fused=True)
+    schedule = transformers.get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
+    with torch.random.fork_rng(devices=[]), tqdm(total=steps, desc="Training", unit="step") as bar:
+        torch.manual_seed(seed)
+        for _ in range(epochs):
+            for batch in shuffled_batches(list(map(len, pairs)), BATCH, pool=32):
+                known = ~wanted[batch].isnan()
+                loss = nn.functional.binary_cross_entropy_with_logits(
+                    logits(batch)[known], wanted[batch][known]
+                )
+                loss.backward()
+                nn.utils.clip_grad_norm_(trained.values(), 1.0)
+                optimizer.step()
+                schedule.step()
+                optimizer.zero_grad()
+                bar.set_postfix(loss=f"{loss.item():.3f}", refresh=False)
+                bar.update()
+
+
+def save(model: Any, folder: Path) -> None:
+    """Write the adapter as PEFT does, in half precision."""
+    model.save_pretrained(folder, save_embedding_layers=False)
+    (folder / "README.md").unlink(missing_ok=True)  # an empty template of a model card
+    halved = {name: each.half() for name, each in load_file(folder / WEIGHTS).items()}
+    (folder / WEIGHTS).write_bytes(safetensors.torch.save(halved, {"format": "pt"}))

@@ -1,0 +1,27 @@
+"""Spending a costly verifier on the few rows where it can most change a review queue."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from bcare.scores import Floats
+
+# Both were chosen on dev rows, in the chapter 12_verifier_strength, which asserts them.
+INSIDE, WEIGHT = 0.5, 0.75
+
+
+def chosen(ranks: ArrayLike, budget: int, count: int, inside: float = INSIDE) -> NDArray[np.bool_]:
+    """Which `count` rows to send, from their `ranks`, where 1 is the riskiest.
+
+    They are the rows around the edge of a queue of `budget` rows, with the share `inside` taken
+    from within it. A row far from that edge would stay on its side of it.
+    """
+    places = np.asarray(ranks)
+    above = np.clip(budget - round(inside * count), 0, max(0, len(places) - count))
+    return np.asarray((places > above) & (places <= above + count))
+
+
+def merged(first: ArrayLike, second: ArrayLike, weight: float = WEIGHT) -> Floats:
+    """Two verifiers' evidence as one, with `weight` on the second's. Either stands in for a NaN."""
+    one, other = np.asarray(first, dtype=float), np.asarray(second, dtype=float)
+    both = (1 - weight) * one + weight * other
+    return np.where(np.isnan(other), one, np.where(np.isnan(one), other, both.round(4)))

@@ -1,0 +1,34 @@
+"""JSON with a format number, as everything that bcare saves has."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from bcare.errors import UserError, too_new
+
+Read = TypeVar("Read")
+
+
+def dumps(format_number: int, fields: Mapping[str, Any]) -> str:
+    """The fields as text, after their format's number."""
+    return json.dumps({"format": format_number, **fields}, indent=1, ensure_ascii=False) + "\n"
+
+
+def loads(
+    text: str | bytes,
+    newest: int,
+    read: Callable[[dict[str, Any]], Read],
+    what: object,
+    damaged: str,
+) -> Read:
+    """`read(fields)`, unless `what` is of a format after `newest`.
+
+    If the text is no such JSON, or `read` trips on it, the user is told `damaged`.
+    """
+    try:
+        fields = json.loads(text)
+        if fields["format"] <= newest:
+            return read(fields)
+    except (ValueError, LookupError, TypeError, OverflowError) as error:
+        raise UserError(damaged) from error
+    raise too_new(what)
