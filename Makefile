@@ -53,6 +53,7 @@ clean:
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "bcare needs Python 3.11 or later: try make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info >= (3, 15) and "The pinned packages have no wheels for Python 3.15 or later: try make PYTHON=python3.14")'
 	$(PYTHON) -m venv .venv
 
 .venv/.book: pyproject.toml constraints.txt | $(BIN)/python

@@ -43,7 +43,7 @@ class MockServer(ThreadingHTTPServer):
 
     def __init__(self, respond=lambda body: completion()):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.respond, self.bodies, self.headers = respond, [], []
+        self.respond, self.bodies, self.headers, self.paths = respond, [], [], []
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.model = f"mock@{self.url}"
 
@@ -72,7 +72,8 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.bodies.append(body)
         self.server.headers.append(self.headers)
-        answer = self.server.respond(body) if self.path == "/v1/chat/completions" else error(404)
+        self.server.paths.append(self.path)
+        answer = self.server.respond(body) if "/v1/chat/completions" in self.path else error(404)
         if answer is None:
             self.close_connection = True
             return

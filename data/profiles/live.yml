@@ -10,6 +10,8 @@ example_model: google/flan-t5-small
 verifier: google/flan-t5-base
 example_verifier: google/flan-t5-base
 other_verifiers: [google/flan-t5-small]
+compact_verifiers: [compact]
+pipeline_model: cross-encoder/nli-MiniLM2-L6-H768
 trump_models: []
 refresh: true
 resamples: 200

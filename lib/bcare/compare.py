@@ -6,9 +6,11 @@ from typing import TypeVar
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bcare import metrics, stats
 from bcare.errors import UserError
+from bcare.scores import Floats
 from bcare.stats import Interval
 
 SETTING = ["dataset", "model"]
@@ -141,6 +143,16 @@ def bootstrap_each(
             own = own.rename(columns=lambda name: name.partition(" ")[2], level="model")
             found[key] = Aurocs(own, together.sizes)
     return {key: found[key] for key in frames}
+
+
+def holm(p_values: ArrayLike) -> Floats:
+    """Holm's adjusted p-values, which bound the chance of any false verdict. NaN stays NaN."""
+    from statsmodels.stats.multitest import multipletests
+
+    adjusted = np.array(p_values, dtype=float)
+    if (known := ~np.isnan(adjusted)).any():
+        adjusted[known] = multipletests(adjusted[known], method="holm")[1]
+    return adjusted
 
 
 def verdict(difference: Interval, claim: str = "greater") -> str:

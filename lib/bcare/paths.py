@@ -1,6 +1,8 @@
 """Where the shipped book and data are, and where new work is written."""
 
 import os
+import shutil
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,6 +30,17 @@ def drafting(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def draft_folder(parent: Path) -> Iterator[Path]:
+    """A scratch folder. Unlike `tempfile`'s it is not private, nor is a file moved out of it."""
+    draft = parent / f".draft{uuid.uuid4().hex}"
+    draft.mkdir(parents=True)
+    try:
+        yield draft
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def replace(path: Path, text: str) -> None:

@@ -1,5 +1,6 @@
 """The book's look, and the figures that several chapters draw."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,8 +44,10 @@ def set_style() -> None:
 
 
 def palette(names: Sequence[str]) -> dict[str, Any]:
-    """Each name's colour; grey for a control that has none of its own."""
-    return {name: COLOURS.get(name, GREY) for name in names}
+    """Each name's colour. One that has none of its own takes grey, then another that is free."""
+    taken = [COLOURS.get(name) for name in names]
+    spare = itertools.cycle([x for x in (GREY, PURPLE, RED, SKY, PINK) if x not in taken] or [GREY])
+    return {name: COLOURS.get(name) or next(spare) for name in names}
 
 
 def panels(count: int, columns: int = 2, height: float = 3.0, **options: Any) -> list[Any]:

@@ -219,5 +219,5 @@ def test_a_chapter_has_no_outputs_and_explains_and_checks_its_parameters(path):
     code = [cell for cell in cells if cell.cell_type == "code"]
     assert not any(cell.outputs for cell in code)
     assert code[0].metadata.tags == ["parameters"]
-    assert "notebook.begin()" in code[1].source
+    assert f'notebook.begin("{path.stem}")' in code[1].source
     assert all(parameters.comments(code[0].source).values())

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bcare import compare, paths
+from bcare import UserError, compare, paths
 from bcare.builder import book, study_plan
 from bcare.commands import cli
 from bcare.experiment import datasets, table_store
@@ -71,13 +71,25 @@ def test_an_endpoint_is_base_model_and_verifier(server, work, monkeypatch):
     assert not any(b"sk-made-up" in file.read_bytes() for file in files)
 
 
-@pytest.mark.parametrize("role", ["verifier", "base model"])
+def test_a_base_models_failed_call_is_no_mistake_and_is_tried_again(server):
+    refused = texts(classroom())[2]
+    server.respond = lambda body: error(403) if text_in(body) == refused else answer(body)
+    frame = risk_frames.predictions(classroom(), [server.model, "tfidf"])
+    kept = classroom().rows()["row"].drop(2).tolist()
+    assert frame["row"].tolist() == kept * 2
+    server.respond = answer
+    assert len(risk_frames.predictions(classroom(), [server.model])) == 6
+    server.respond = lambda body: completion("FAVOR")
+    with pytest.raises(UserError, match="No example has a prediction.*no token probabilities"):
+        risk_frames.predictions(classroom(), [f"mute@{server.url}"])
+
+
 @pytest.mark.parametrize("failing", [[2], [0, 1, 2, 3, 4, 5]], ids=["one", "all"])
-def test_failed_rows_stay_on_top_and_are_tried_again(server, role, failing, capsys):
+def test_failed_rows_stay_on_top_and_are_tried_again(server, failing, capsys):
     study, refused = classroom(), [texts(classroom())[i] for i in failing]
 
     def respond(body):
-        in_role = ("response_format" in body) == (role == "verifier")
+        in_role = "response_format" in body
         return error(403, "flagged") if in_role and text_in(body) in refused else answer(body)
 
     server.respond = respond
@@ -86,7 +98,7 @@ def test_failed_rows_stay_on_top_and_are_tried_again(server, role, failing, caps
     assert f"{len(failing)} of 6 calls failed" in capsys.readouterr().err
     assert max(use.failed for use in study.uses) == len(failing)
     assert compare.measure(frame, ["B-CARE", "MSP"])["n"].tolist() == [6, 6]
-    flagged = evidence.profiles(study, server.model) if role == "verifier" else frame
+    flagged = evidence.profiles(study, server.model)
     assert np.flatnonzero(flagged["failure"] == "error 403: flagged").tolist() == failing
 
     server.respond, server.bodies = answer, []

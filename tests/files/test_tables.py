@@ -168,7 +168,7 @@ def test_any_text_survives_saving_and_reloading(tmp_path, suffix):
 def test_no_spreadsheet_meets_a_formula(tmp_path):
     frame = pd.DataFrame({"=head": ["=1+1", "@sam hi", "-2+3", "-3", "a\rb"], "risk": -3})
     tables.write(frame, tmp_path / "out.csv")
-    with (tmp_path / "out.csv").open(newline="") as file:
+    with (tmp_path / "out.csv").open(newline="", encoding="utf-8-sig") as file:
         texts, risks = zip(*csv.reader(file), strict=True)
     assert texts == ("'=head", "'=1+1", "'@sam hi", "'-2+3", "-3", "a\nb")
     assert set(risks[1:]) == {"-3"}

@@ -60,7 +60,11 @@ def test_the_request_has_the_papers_form_and_the_text_unchanged(server):
     (body,) = server.bodies
     assert [turn["role"] for turn in body["messages"]] == ["user"]
     assert text in message(body) and "JSON object" in message(body)
-    assert [body[x] for x in ("model", "temperature", "top_p", "max_tokens")] == ["mock", 0, 1, 80]
+    assert [body[x] for x in ("model", "temperature", "max_tokens")] == [
+        "mock",
+        0,
+        80,
+    ] and "top_p" not in body
     assert body["response_format"]["json_schema"]["schema"]["required"] == list(LABELS)
     assert (reply["texts"], reply["served_by"]) == ([RATING], ["mock-1 at Acme"])
 
@@ -191,9 +195,9 @@ def test_waits_follow_retry_after_or_else_grow(server, waits):
         (error(400, "too long"), 1, "error 400: too long"),
         (error(403, "flagged"), 1, "error 403: flagged"),
         ({"error": {"code": 403, "message": "flagged"}}, 1, "error 403: flagged"),
-        (completion("", "length"), 1, "budget of 80 tokens"),
-        (completion(None, "length"), 1, "budget of 80 tokens"),
-        (completion('{"FAVOR": 3,', "length"), 1, "budget of 80 tokens"),
+        (completion("", "length"), 2, "budget of 4096 tokens"),
+        (completion(None, "length"), 2, "budget of 4096 tokens"),
+        (completion('{"FAVOR": 3,', "length"), 2, "budget of 4096 tokens"),
     ],
 )
 def test_one_bad_reply_spoils_only_its_own_row(server, bad, attempts, reason):

@@ -120,15 +120,12 @@ def test_tables_hold_no_generated_text(script, work):
     assert not any("echoed" in text for text in stored)
 
 
-@pytest.mark.parametrize("refused", [1, 2], ids=["one row", "all rows"])
-def test_a_failed_row_is_riskiest_by_every_method(script, refused):
+def test_a_failed_prediction_is_left_out_for_every_model_and_method(script):
     study = classroom(prompt_style="paper").but(limit=2)
-    texts = study.rows().merge(datasets.load("classroom"))["text"]
-    script.refused = texts[0] if refused == 1 else " "
+    script.refused = study.rows().merge(datasets.load("classroom"))["text"][0]
     frame = baselines.load(study, [SERVED, T5], SERVED, "all")
-    risks = frame.loc[frame["model"] == "big", list(baselines.METHODS)].to_numpy()
-    assert np.isposinf(risks[:refused]).all()
-    assert np.isfinite(risks[refused:]).all()
+    assert frame["row"].tolist() == [study.rows()["row"][1]] * 2
+    assert np.isfinite(frame.loc[frame["model"] == "big", list(baselines.METHODS)].to_numpy()).all()
 
 
 def test_samples_without_likelihoods_fail_only_the_semantic_methods(script):

@@ -294,8 +294,10 @@ def test_one_classifiers_results_are_never_taken_for_anothers(run):
     frame = sample().assign(rival=sample(seed=1)["prediction"])
     ranked = run(frame, "--prediction", "rival")
     assert "another classifier's" in run.said
-    run(ranked, command="evaluate", status=2)
+    run(ranked.drop(columns="read_as"), command="evaluate", status=2)
     assert "--prediction" in run.said
+    run(ranked, command="evaluate")
+    assert "'rival' as the prediction" in run.said
     both = run(frame, "--prediction", "prediction", "--prediction", "rival")
     again = run(both, "--prediction", "rival", "--budget", "10")
     assert again["review"].sum() == 10 and "review_rival" not in again
@@ -364,11 +366,9 @@ def test_rows_joined_by_stray_quotation_marks_are_pointed_out(run):
     assert "another row" not in run.said
 
 
-def test_a_column_that_later_commands_would_mistake_is_named(run):
+def test_a_column_that_later_commands_would_mistake_is_remembered(run):
     frame = sample(20).assign(**{"full body": "the real text"})
-    run(frame, "--column", "text=full body", "--column", "id=id")
-    assert run.said.endswith("the same columns: --column 'text=full body'\n")
-    run(frame, "--column", "gold=")
-    assert run.said.endswith("the same columns: --column gold=\n")
-    run(frame)
-    assert "later commands" not in run.said
+    ranked = run(frame, "--column", "text=full body", "--column", "id=id")
+    assert set(ranked["read_as"]) == {"text=full body"}
+    assert set(run(frame, "--column", "gold=")["read_as"]) == {"gold="}
+    assert "read_as" not in run(frame)

@@ -15,7 +15,7 @@ import yaml
 from pandas.testing import assert_frame_equal
 
 from bcare import paths
-from bcare.builder import pages, running
+from bcare.builder import own_book, pages, running
 from bcare.builder.running import execute as execute
 from bcare.chapter import parameters
 from bcare.errors import UserError
@@ -89,6 +89,8 @@ def build(out: Path, given: Mapping[str, Any], only: Collection[str] = ()) -> Pa
     """
     book, staging, html = home(), out / ".staging", out / "html"
     notebooks = plan(book, given)
+    for values in notebooks.values():
+        parameters.check_files(values)
     names = [path.stem for path in notebooks]
     if unknown := sorted(set(only) - set(names)):
         raise UserError(f"There is no chapter {unknown[0]!r}: choose from {', '.join(names)}.")
@@ -101,6 +103,9 @@ def build(out: Path, given: Mapping[str, Any], only: Collection[str] = ()) -> Pa
     )
     for name in ("_config.yml", "_toc.yml"):
         shutil.copy(book / name, staging)
+    if own_book.is_wanted(notebooks):
+        applying = own_book.stage(notebooks, staging / ".chapters", staging)
+        notebooks = {path: notebooks[book / "notebooks" / path.name] for path in applying}
     chosen = {path: values for path, values in notebooks.items() if path.stem in (only or names)}
     seconds = running.execute_all(chosen, staging / "notebooks", {}, JOBS)
     for result in seconds:

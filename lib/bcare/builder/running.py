@@ -42,11 +42,16 @@ def execute(notebook: Path, result: Path, values: dict[str, Any]) -> float:
 
 
 def execute_all(
-    notebooks: Mapping[Path, dict[str, Any]], folder: Path, variables: Mapping[str, str], jobs: int
+    notebooks: Mapping[Path, dict[str, Any]],
+    folder: Path,
+    variables: Mapping[str, str],
+    jobs: int,
+    done: Path | None = None,
 ) -> dict[Path, float]:
     """Run `jobs` notebooks at a time into `folder`, and return the seconds that each result took.
 
-    Once one has failed no other starts. `variables` are set in their environment.
+    Once one has failed no other starts. `variables` are set in their environment. With `done`,
+    each result moves to that folder once it is whole.
     """
     folder.mkdir(parents=True, exist_ok=True)
     # NumPy's idle threads spin, and would take the cores from the other chapters.
@@ -65,7 +70,7 @@ def execute_all(
                 futures.wait(running, return_when=futures.FIRST_COMPLETED)
             if any(run.done() and run.exception() for run in runs.values()):
                 break
-            runs[folder / path.name] = pool.submit(_work, path, folder / path.name, values)
+            runs[folder / path.name] = pool.submit(_work, path, folder / path.name, values, done)
         futures.wait(runs.values())
     except BaseException:  # nbclient would wait for ever on a kernel that Ctrl-C has ended
         order_stop.send(None)
@@ -87,8 +92,12 @@ def _enter(environment: dict[str, str], stop: Any) -> None:
     threading.Thread(target=follow, daemon=True).start()
 
 
-def _work(notebook: Path, result: Path, values: dict[str, Any]) -> float:
+def _work(notebook: Path, result: Path, values: dict[str, Any], done: Path | None) -> float:
     try:
-        return execute(notebook, result, values)
+        seconds = execute(notebook, result, values)
+        if done:
+            done.mkdir(parents=True, exist_ok=True)
+            result.replace(done / result.name)
+        return seconds
     finally:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # nbclient undoes it

@@ -9,7 +9,7 @@ from typing import Any
 from bcare.errors import UserError
 from bcare.experiment import coverage, datasets, table_store
 from bcare.experiment.study import Study
-from bcare.inference import calls
+from bcare.inference import adapters, calls
 from bcare.qa import correctness, generated, published, questions
 from bcare.stance import (
     ablations,
@@ -17,10 +17,12 @@ from bcare.stance import (
     classifiers,
     entailment,
     evidence,
+    large_verifier,
     risk_frames,
     stance_corrector,
     trump,
 )
+from bcare.triage import verifier_study
 
 PANEL_SIZE = baselines.PANEL_SIZE
 # The largest test split, P-Stance's.
@@ -55,11 +57,23 @@ def _main(study: Study, model: str) -> None:
         evidence.profiles(study, model)
         classifiers.probabilities(study, model)
     else:
-        study.run(classifiers.prediction(study, model))
+        _predictions(study, model)
 
 
 def _greedy(study: Study, model: str) -> None:
     study.run(classifiers.greedy(study, model))
+
+
+def _predictions(study: Study, model: str) -> None:
+    study.run(classifiers.prediction(study, model))
+
+
+def _adapted(study: Study, model: str) -> None:
+    study.run(verifier_study.adapted(study, model))
+
+
+def _timed(study: Study, model: str) -> None:
+    study.run(verifier_study.timing(model))
 
 
 def _cue_rule(study: Study, judge: str) -> None:
@@ -124,6 +138,14 @@ PLAN = (
     Part(baselines.PART, (*risk_frames.LLMS, evidence.LAPTOP), baselines.record, PANEL_SIZE),
     Part("verifiers", _OTHER_VERIFIERS, evidence.profiles, PANEL_SIZE),
     Part("trump", [evidence.LAPTOP], evidence.profiles, trump.ROWS, [trump.DATASET]),
+    Part("compact_examples", [adapters.DEFAULT], evidence.profiles, 150, ["classroom"]),
+    Part(
+        "compact_dev", [adapters.DEFAULT], evidence.profiles, verifier_study.DEV_ROWS, split="dev"
+    ),
+    Part(verifier_study.PART, list(adapters.SHIPPED), evidence.profiles, ALL_ROWS),
+    Part("adapted", [adapters.DEFAULT], _adapted, ALL_ROWS),
+    Part("verifier_timing", verifier_study.TIMED, _timed, verifier_study.TIMED_ROWS),
+    Part("stronger_bases", [evidence.LAPTOP, large_verifier.NAME], _predictions, ALL_ROWS),
     *_CUE,
     Part(
         "stance_corrector",

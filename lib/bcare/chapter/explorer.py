@@ -29,7 +29,7 @@ def queues(frame: pd.DataFrame, methods: Sequence[str], note: str = "") -> list[
         reviewed = np.array([metrics.review_size(len(rows), budget) for budget in BUDGETS])
         caught = {
             method: errors * metrics.capture_curve(rows["is_error"], rows[method])[reviewed - 1]
-            for method in methods
+            for method in dict.fromkeys(methods)
             if rows[method].notna().all()
         }
         found.append(

@@ -1,21 +1,27 @@
 """What a chapter puts on the page: computed sentences, tables, figures, claims and provenance."""
 
+import difflib
+import functools
 import io
+import json
 import re
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass
+from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 from IPython import get_ipython
 from IPython.display import HTML, Image, Markdown, display
 
-from bcare import compare, plots, stats
+from bcare import compare, paths, plots, stats
 from bcare.chapter import parameters
-from bcare.experiment import datasets
-from bcare.experiment.study import Study
+from bcare.chapter.export import Export
+from bcare.experiment import datasets, own
+from bcare.experiment.study import KEY, Study
 from bcare.inference import models
 from bcare.stance import large_verifier
 
@@ -26,31 +32,69 @@ STANDINGS = {
     "does not hold": "clearly below",
     "inconclusive": "neither clearly above nor below",
 }
+_OWN_DATA = (
+    "**This run is on your own data.** Every computed figure is of your file, unless it is marked "
+    "as the paper's, as a simulation or as the worked example."
+)
+_ASSIGNED = re.compile(r"^(\w+) *= *[^=]", re.MULTILINE)
 _SIGNED_ZERO = re.compile(r"(?<![\w.%-])[+-](?=0(?:\.0+)?(?!\.?\w))")
 _NUMERIC_CELL = re.compile(r"(?<=>)[-+\d.,%\[\] ]+(?=</td>)")
 
 
-def begin() -> None:
-    """Check and type the parameters that papermill injected, and set the figure style.
+_export: list[Export] = []
 
-    Call it in the first code cell after the parameters.
+
+def begin(chapter: str = "") -> None:
+    """Check and type the parameters, whether papermill or a person set them, and set the style.
+
+    Call it in the first code cell after the parameters. With the name of one of the book's
+    chapters, a parameters cell that was edited is checked against that chapter's own.
     """
-    namespace = get_ipython().user_ns
-    declared, injected = _cells_before(namespace)
-    given = {name: namespace[name] for name in re.findall(r"^(\w+) = ", injected, re.MULTILINE)}
-    if given:
-        namespace.update(parameters.resolve(parameters.assigned(declared), given))
+    namespace, path = get_ipython().user_ns, paths.HOME / "notebooks" / f"{chapter}.ipynb"
+    cells = json.loads(path.read_bytes())["cells"] if path.is_file() else []
+    code = ["".join(cell["source"]).strip() for cell in cells if cell["cell_type"] == "code"]
+    written, injected = _parameter_cells(namespace["In"], code[0] if code else "")
+    defaults = parameters.assigned(code[0] if code else written if injected else "")
+    names = _ASSIGNED.findall(written) if code else list(defaults)
+    # A reader may add a parameter of their own, but one that is nearly ours is a slip.
+    slips = [name for name in names if difflib.get_close_matches(name, defaults, cutoff=0.8)]
+    parameters.check_names(slips, defaults)
+    parameters.check_names(_ASSIGNED.findall(injected), names)
+    values = parameters.resolve(defaults, {x: namespace[x] for x in defaults if x in namespace})
+    parameters.check_files(values)
+    if any(map(own.is_file, values.get("datasets", ()))):
+        say(_OWN_DATA)
+    values |= parameters.for_own_data(values, defaults)
+    namespace.update(values)
+    _export.clear()
+    if values.get("export"):
+        _export.append(Export(Path(str(values["export"])).expanduser() / chapter, code, values))
     warnings.filterwarnings("ignore", "IProgress not found")
     plots.set_style()
 
 
-def _cells_before(namespace: Mapping[str, Any]) -> tuple[str, str]:
-    """The source of the parameters cell, and of the one that papermill put after it, or "".
+def _parameter_cells(history: Sequence[str], ours: str) -> tuple[str, str]:
+    """The parameters cell as it was last run, and the one that papermill put after it, or "".
 
-    This alone relies on IPython's history, and on the comment with which papermill's cell opens.
+    Only this and `_cell` rely on IPython's history, and on how papermill's cell opens.
     """
-    *_, earlier, last, _ = ["", "", *namespace["In"]]
-    return (earlier, last) if last.startswith("# Parameters\n") else (last, "")
+    *earlier, last, _ = ["", "", *history]
+    if last.startswith("# Parameters\n"):
+        return earlier[-1], last
+    names = set(_ASSIGNED.findall(ours))
+    alike = (
+        x for x in [last, *earlier[::-1]] if 2 * len(names & {*_ASSIGNED.findall(x)}) > len(names)
+    )
+    return next(alike, ""), ""
+
+
+def _cell() -> str:
+    return str(get_ipython().user_ns["In"][-1])
+
+
+def share(budget: float, study: Study) -> float:
+    """A budget as a share. A count above 1 is of all the study's rows together."""
+    return min(1.0, budget / len(study.rows())) if budget > 1 else float(budget)
 
 
 def counted(count: float, noun: str, plural: str = "") -> str:
@@ -88,25 +132,51 @@ def titled(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def table(
-    frame: pd.DataFrame, formats: Mapping[str, str] | None = None, na: str = "undefined"
+    frame: pd.DataFrame, formats: Mapping[str, str] | str | None = None, na: str = "undefined"
 ) -> None:
     """Show a frame, to three decimals unless `formats` says otherwise, as in `{"EC": "{:.1%}"}`.
 
+    One format serves for every column. Give an `Interval` as it is, so that an export is exact.
     An index with no name is left out.
     """
+    for export in _export:
+        export.table(frame, _styled(frame, formats, na, "latex"), _cell())
+    page = _styled(frame, formats, na, "html").set_table_attributes('class="dataframe"').to_html()
+    display(HTML(_NUMERIC_CELL.sub(lambda cell: _SIGNED_ZERO.sub("", cell[0]), page)))
+
+
+def _styled(
+    frame: pd.DataFrame, formats: Mapping[str, str] | str | None, na: str, escape: str
+) -> Any:
     is_named, is_flat = any(frame.index.names), frame.index.nlevels == frame.columns.nlevels == 1
     if is_named and is_flat:  # so that the index's name shares the heading row
         frame = frame.rename_axis(index=None, columns=frame.index.name)
-    style = frame.style.format(formats, precision=3, thousands=",", na_rep=na, escape="html")
-    style = style.format_index(escape="html").format_index(escape="html", axis=1)
-    if not is_named:
-        style = style.hide()
-    page = style.set_table_attributes('class="dataframe"').to_html()
-    display(HTML(_NUMERIC_CELL.sub(lambda cell: _SIGNED_ZERO.sub("", cell[0]), page)))
+
+    def shown(value: Any, form: str | None) -> str:
+        if form is None:
+            is_count = isinstance(value, int | np.integer) and not isinstance(value, bool)
+            form = (
+                "{:,.3f}"
+                if isinstance(value, float | stats.Interval)
+                else "{:,}"
+                if is_count
+                else "{}"
+            )
+        text = value if isinstance(value, str) else form.format(value)
+        return text.replace("%", r"\%") if escape == "latex" and text is not value else text
+
+    formats = dict.fromkeys(frame, formats) if isinstance(formats, str) else formats
+    forms = {name: functools.partial(shown, form=(formats or {}).get(name)) for name in frame}
+    style = frame.style.format(forms, na_rep=na, escape=escape)
+    style = style.format_index(escape=escape).format_index(escape=escape, axis=1)
+    style = style.format_index_names(escape=escape).format_index_names(escape=escape, axis=1)
+    return style if is_named else style.hide()
 
 
 def figure(alt: str) -> None:
     """Show the current figure, with a description for readers who cannot see it."""
+    for export in _export:
+        export.figure(_cell())
     picture = io.BytesIO()
     plt.savefig(picture, format="png", dpi=130, bbox_inches="tight", facecolor="white")
     plt.close()
@@ -136,14 +206,25 @@ def claims(found: Sequence[Claim], source: str = "Verifier", whose: str = "") ->
     entries = [asdict(each) | {"whose": whose} for each in found]
     against = "The paper, or our target" if has_target else "The paper"
     headings = ["Claim", against, source, "Ours", "Verdict", "Rows"]
-    page = pd.DataFrame(map(astuple, found), columns=headings).to_html(index=False, border=0)
+    frame = pd.DataFrame(map(astuple, found), columns=headings)
+    for export in _export:
+        export.table(frame, _styled(frame, None, "", "latex"), _cell(), "claims")
+    page = frame.to_html(index=False, border=0)
     display(HTML(page), metadata={CLAIMS_KEY: entries})
 
 
 def extent(study: Study) -> str:
     """A sentence on how many of the datasets' rows the study covers."""
     covered, whole = len(study.rows()), len(study.but(limit="all").rows())
-    names = listed(map(datasets.title, study.datasets))
+    names = listed(
+        plain(datasets.title(x)) if own.is_file(x) else datasets.title(x) for x in study.datasets
+    )
+    if lost := sum(key in study.left_out for key in study.rows()[KEY].itertuples(False, None)):
+        return (
+            f"**These results cover {covered - lost:,} of the {whole:,} {study.split} examples** "
+            f"of {names}: {counted(lost, 'example')} that a base model did not predict had to be "
+            "left out."
+        )
     if covered == whole:
         return f"These results cover all {whole:,} {study.split} examples of {names}."
     reason = "are recorded" if study.limit == "recorded" else "were asked for"
@@ -171,7 +252,10 @@ def provenance(study: Study, large: bool = False) -> None:
         ]
         lines += [f"{opening}: {'; '.join(named)}."] if named else []
     latest = {str(use.spec): use for use in study.uses}.values()
-    if failed := sum(use.failed for use in latest if use.spec["stage"] != "predictions"):
+    if lost := len(study.left_out):
+        lines.append(f"**Left out for lack of a prediction: {counted(lost, 'example')}.**")
+    predicting = ("predictions", "classification")
+    if failed := sum(use.failed for use in latest if use.spec["stage"] not in predicting):
         lines.append(
             f"**{counted(failed, 'row')} failed.** Such a row is kept, and ranked as riskiest."
         )

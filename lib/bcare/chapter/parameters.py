@@ -1,13 +1,17 @@
 """A notebook's parameters: which it declares, and what the values typed for them mean."""
 
 import ast
-import difflib
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import yaml
 
 from bcare.errors import UserError
+from bcare.experiment import datasets, own
+from bcare.files.typed import amount, listed
+from bcare.files.typed import check_names as check_names
+from bcare.inference import adapters
+from bcare.stance import own_results
 
 
 def assigned(source: str) -> dict[str, Any]:
@@ -32,26 +36,16 @@ def comments(source: str) -> dict[str, str]:
     return found
 
 
-def check_names(given: Collection[str], declared: Collection[str]) -> None:
-    """Refuse a parameter that nothing declares, of which papermill would only warn."""
-    for name in given:
-        if name not in declared:
-            close = difflib.get_close_matches(name, declared, n=1)
-            hint = f"did you mean {close[0]!r}?" if close else f"use {', '.join(sorted(declared))}."
-            raise UserError(f"There is no parameter {name!r}: {hint}")
-
-
 def typed(name: str, value: Any, default: Any) -> Any:
     """A value as its default's type demands, since `-p` passes lists and `true` as text."""
-    if default in ("recorded", "auto"):  # a number of rows, or a word
+    if default in ["recorded", "auto"]:  # a number of rows, or a word
         return int(value) if str(value).isdecimal() else value
     if value is None and default is not None:
         raise UserError(f"The parameter {name} has no value: give it one, or leave it out.")
+    if name == "budget":
+        return amount(value)
     if isinstance(default, list):
-        if isinstance(value, str):
-            items = (item.strip(" '\"") for item in value.strip("[] ").split(","))
-            value = [item for item in items if item]
-        values = value if isinstance(value, list) else [value]
+        values = listed(value)
         return [typed(name, item, default[0]) for item in values] if default else values
     if isinstance(default, bool | int | float):
         parsed = yaml.safe_load(value) if isinstance(value, str) else value
@@ -60,6 +54,29 @@ def typed(name: str, value: Any, default: Any) -> Any:
             raise UserError(f"The parameter {name} must be {kinds[type(default)]}, not {value!r}.")
         return parsed
     return value
+
+
+def check_files(given: Mapping[str, Any]) -> None:
+    """Refuse a dataset, a file of predictions or an own method that cannot be used."""
+    for name in filter(own.is_file, given.get("datasets", ())):
+        datasets.describe(name)
+    for name in filter(own.is_file, given.get("models", ())):
+        own.read(name)
+    for name in given.get("own_methods", ()):
+        own_results.function(name)
+
+
+def for_own_data(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Where every dataset is a file, what takes the place of our default models and verifier."""
+    names = values.get("datasets", ())
+    if not names or not all(map(own.is_file, names)):
+        return {}
+    files = list(map(own.read, names))
+    instead = {
+        "models": [own.NAME if all(file.predicted for file in files) else "tfidf"],
+        "verifier": own.NAME if all(file.has_evidence for file in files) else adapters.DEFAULT,
+    }
+    return {x: value for x, value in instead.items() if x in values and values[x] == defaults[x]}
 
 
 def resolve(declared: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

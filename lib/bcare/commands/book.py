@@ -1,10 +1,12 @@
-"""`bcare book` and `bcare record`: build the book, and record the study behind it."""
+"""`bcare book`, `sweep` and `record`: run the notebooks, and record the study behind it."""
 
 import argparse
 import contextlib
 import sys
 from pathlib import Path
 from typing import Any
+
+from bcare.errors import UserError
 
 
 def _value(text: str) -> Any:
@@ -24,6 +26,17 @@ def _book(arguments: argparse.Namespace) -> None:
         name: _value(text) for name, text in arguments.p
     }
     print(f"The book is at {book.build(arguments.out, given, arguments.only)}", file=sys.stderr)
+
+
+def _sweep(arguments: argparse.Namespace) -> None:
+    from bcare.builder import sweep
+
+    if short := [each for each in arguments.g if len(each) < 2]:
+        raise UserError(f"-g {short[0][0]} needs its values, as in -g budget 0.1 0.2.")
+    grid = {name: list(map(_value, texts)) for name, *texts in arguments.g}
+    fixed = {name: _value(text) for name, text in arguments.p}
+    table = sweep.run(arguments.chapter, grid, fixed, arguments.out)
+    print(f"The results are in {table}", file=sys.stderr)
 
 
 def _record(arguments: argparse.Namespace) -> None:
@@ -46,7 +59,7 @@ def _record(arguments: argparse.Namespace) -> None:
 
 
 def add(commands: Any) -> None:
-    """Add `book` and `record` to the subcommands."""
+    """Add `book`, `sweep` and `record` to the subcommands."""
     book = commands.add_parser("book", help="run every notebook and render the book")
     book.add_argument(
         "--out", type=Path, default=Path("_build"), metavar="DIR", help="render into DIR/html"
@@ -73,6 +86,24 @@ def add(commands: Any) -> None:
         help="run this chapter, and show the others without outputs",
     )
     book.set_defaults(run=_book)
+
+    sweep = commands.add_parser("sweep", help="run a chapter over a grid of parameters")
+    sweep.add_argument("chapter", help="such as 04_ranking_errors")
+    sweep.add_argument(
+        "-g",
+        nargs="+",
+        action="append",
+        required=True,
+        metavar=("NAME", "VALUE"),
+        help="a parameter, and the values that it takes in turn",
+    )
+    sweep.add_argument(
+        "-p", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="a fixed one"
+    )
+    sweep.add_argument(
+        "--out", type=Path, required=True, metavar="DIR", help="resumes what it holds"
+    )
+    sweep.set_defaults(run=_sweep)
 
     record = commands.add_parser("record", help="carry on recording the default study (hours)")
     record.add_argument("--part", action="append", default=[], help="only this part of the study")

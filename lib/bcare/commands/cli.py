@@ -1,11 +1,12 @@
 """The `bcare` command."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
 
-from bcare.commands import book, distil, evaluate, init, rank, review
+from bcare.commands import book, check, distil, evaluate, init, rank, review
 from bcare.errors import UserError
 from bcare.inference.backends import sharding
 
@@ -17,7 +18,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    for module in (rank, review, evaluate, distil, book, init):
+    for module in (rank, review, evaluate, distil, check, book, init):
         module.add(commands)
     return parser
 
@@ -25,6 +26,8 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. A user's mistake gives one sentence and the exit status 2."""
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows, a redirected one is cp1252
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         sharding.join()
         arguments.run(arguments)

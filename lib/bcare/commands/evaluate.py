@@ -14,9 +14,23 @@ _AT_RANDOM = "The result holds for the whole file only if those were drawn at ra
 def _evaluate(arguments: argparse.Namespace) -> None:
     from bcare.triage import evaluation, reopening
 
-    ranked = reopening.read(arguments.file, options.layout(arguments), ["gold"])
+    ranked = reopening.read(
+        arguments.file, options.layout(arguments), ["gold"], not arguments.score
+    )
+    if arguments.score or arguments.against or arguments.by:
+        if arguments.plot:
+            raise UserError(
+                "--plot draws the file's own order: leave out --score, --against, --by."
+            )
+        names = ("budget", "resamples", "level", "seed", "score", "against", "by")
+        table = evaluation.frame(ranked, **{name: getattr(arguments, name) for name in names})
+        options.tell(ranked.notes)
+        shown = table.to_string(index=False, float_format="{:.3f}".format, na_rep="undefined")
+        print(table.to_json(orient="records", indent=1) if arguments.json else shown)
+        return
+    resamples = evaluation.RESAMPLES if arguments.resamples is None else arguments.resamples
     result = evaluation.evaluate(
-        ranked, arguments.budget, arguments.resamples, arguments.level, arguments.seed
+        ranked, arguments.budget, resamples, arguments.level, arguments.seed
     )
     if arguments.plot:
         evaluation.save_plot(ranked, result["budget"], arguments.plot)
@@ -52,7 +66,10 @@ def _learn(arguments: argparse.Namespace) -> None:
                 f"{arguments.out} is not an earlier model: choose another name."
             ) from None
     given = prediction_file.read(arguments.file, options.layout(arguments), ["gold"])
-    known = given.take((given.tidy["gold"] != "").to_numpy().nonzero()[0])
+    known = given.take(
+        (given.tidy[["gold", "prediction"]] != "").all(axis=1).to_numpy().nonzero()[0]
+    )
+    options.tell(given.notes)
     if known.evidence is None or known.tidy.empty:
         raise UserError(f"{arguments.file} needs the evidence from `bcare rank`, and gold labels.")
     predicted, names = known.tidy["prediction"], known.labels.names
@@ -76,7 +93,13 @@ def add(commands: Any) -> None:
     add("--json", action="store_true", help="print JSON, not a table")
     add("--plot", type=Path, metavar="FILE", help="also draw the curves, as PNG, SVG or PDF")
     add("--budget", default="0.2", help="for error capture: a share, or a count (default: 0.2)")
-    add("--resamples", type=int, default=1000, help="for the intervals; 0 for none")
+    add("--resamples", type=int, help="for the intervals (default: 1000, or 10000 with --against)")
+    for name, value, words in [
+        ("--score", "NAME", "a column risk_NAME to measure, or bcare, entropy or msp"),
+        ("--against", "NAME", "a rival score: gives paired differences, with Holm's correction"),
+        ("--by", "COLUMN", "measure each value of this column apart"),
+    ]:
+        add(name, action="append", default=[], metavar=value, help=words)
     add("--level", type=float, default=0.95, help="of the intervals")
     add("--seed", type=int, default=0, help="of the resamples")
     options.add_layout(parser)

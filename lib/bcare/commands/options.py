@@ -49,6 +49,7 @@ def layout(arguments: argparse.Namespace) -> "Layout":
         [*arguments.column, *(f"prediction={name}" for name in arguments.prediction)],
         arguments.target,
         arguments.encoding,
+        getattr(arguments, "keep_unlabelled", False),
     )
 
 

@@ -1,7 +1,7 @@
 """`bcare rank`: from a file of predictions to a ranked one."""
 
 import argparse
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +18,13 @@ def _run(arguments: argparse.Namespace) -> None:
     plan = Plan(**{each.name: getattr(arguments, each.name) for each in fields(Plan)})
     layout = options.layout(arguments)
     given = prediction_file.read(arguments.file, layout, ["verifiable"], arguments.evidence)
+    if arguments.out:  # before any call is paid for
+        tables.writing.check_size(given.table, arguments.out.suffix)
+    plan.check(given)
+    options.tell(given.notes)
+    given = replace(given, notes=())
     if arguments.dry_run:
-        options.tell([*given.notes, plan.calls_needed(given)])
+        options.tell([plan.calls_needed(given)])
         return
     given, ranked = plan.run(given)
     tables.write(ranked.table, arguments.out, given.sources)
@@ -50,6 +55,7 @@ def add(commands: Any) -> None:
     )
     add("--seed", type=int, default=0, help="of the draw that breaks ties")
     add("--out", type=Path, metavar="FILE", help="default: CSV on standard output")
+    add("--keep-unlabelled", action="store_true", help="queue first the rows predicted no label")
     options.add_layout(parser)
     add = parser.add_argument_group("the verifier, for rows with no evidence").add_argument
     add(

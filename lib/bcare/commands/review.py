@@ -102,6 +102,10 @@ def _outcome(arguments: argparse.Namespace) -> "Outcome":
             raise UserError(f"{path} is not a review folder, which --decisions needs: name one.")
         if arguments.out:
             tables.check_destination(arguments.out, [path])
+        if arguments.bound is not None or arguments.method != "exact":
+            options.tell(
+                ["--bound and --method need an audit from `bcare queue`, so are not used."]
+            )
         try:
             return Outcome.of_file(_ranked(arguments))
         except UserError:

@@ -202,6 +202,7 @@ def scores(
     Each training batch counts as one call toward `max_calls`.
     """
     how, split = how or Training(), split or study.split
+    taught = taught[taught["prediction"] != ""] if "prediction" in taught else taught
     taught = taught.filter(items=[*KEY, "is_error"])
     sources = list(taught["dataset"].unique())
     if not sources:

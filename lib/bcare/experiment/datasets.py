@@ -4,12 +4,13 @@ import csv
 import functools
 import hashlib
 from dataclasses import dataclass
+from pathlib import Path
 
 import pandas as pd
 
 from bcare import paths
 from bcare.errors import UserError
-from bcare.experiment import sources
+from bcare.experiment import own, sources
 
 LABELS = ("FAVOR", "AGAINST", "NONE")
 BENCHMARKS = ("semeval", "vaccines", "covid19", "pstance")
@@ -69,13 +70,23 @@ _CLASSROOM = paths.DATA / "classroom.csv"
 
 
 def describe(name: str, split: str = "test") -> Dataset:
-    """The catalogue's entry for a dataset that has this split."""
-    if name not in CATALOGUE:
-        raise UserError(f"There is no dataset {name!r}: choose from {', '.join(CATALOGUE)}.")
-    if split not in CATALOGUE[name].files:
-        splits = ", ".join(CATALOGUE[name].files)
-        raise UserError(f"{name} has no {split!r} split: choose from {splits}.")
-    return CATALOGUE[name]
+    """The entry for a dataset, or for a user's file, that has this split."""
+    if own.is_file(name):
+        found = _own(name)
+    elif not (found := CATALOGUE.get(name)):  # type: ignore[assignment]
+        known = ", ".join(CATALOGUE)
+        raise UserError(f"There is no dataset {name!r}: name a file, or choose from {known}.")
+    if split not in found.files:
+        raise UserError(f"{name} has no {split!r} split: choose from {', '.join(found.files)}.")
+    return found
+
+
+def _own(name: str) -> Dataset:
+    file = own.read(name)
+    splits = file.rows.loc[file.rows["gold"] != "", "split"].unique()
+    if not len(splits):
+        raise UserError(f"{name} has no gold label, which a dataset needs: add a column 'gold'.")
+    return Dataset(Path(name).stem, file.labels, dict.fromkeys(splits, (name,)))
 
 
 def title(name: str) -> str:
@@ -91,6 +102,8 @@ def labels(name: str) -> tuple[str, ...]:
 def fingerprint(name: str, split: str = "test") -> list[str]:
     """The SHA-256 of each file behind a split. Needs no download."""
     files = describe(name, split).files[split]
+    if own.is_file(name):
+        return [own.read(name).digest]
     if name == "classroom":
         # Hashed as text, so that a checkout with CRLF line ends has the same fingerprint.
         return [hashlib.sha256(_CLASSROOM.read_text(encoding="utf-8").encode()).hexdigest()]
@@ -102,8 +115,13 @@ def load(name: str, split: str = "test") -> pd.DataFrame:
 
     `row` is the 0-based position among the data rows of the published file (SemEval's trial
     file continues the numbering of its training file). `vaccines` also has the annotators' own
-    `label1` to `label3`, and `classroom` has each text's `kind`.
+    `label1` to `label3`, and `classroom` has each text's `kind`. A user's file gives its rows
+    that have a gold label.
     """
+    if own.is_file(name):
+        describe(name, split)
+        rows = own.read(name).rows.query("split == @split and gold != ''").assign(dataset=name)
+        return rows[["dataset", "row", "target", "text", "gold"]].reset_index(drop=True)
     return _load(name, split).copy()
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bcare.errors import UserError
 from bcare.experiment import datasets, frames
 from bcare.experiment.study import Ask, Stage, Study
 from bcare.experiment.table_store import Spec
@@ -36,7 +37,14 @@ def asking(
     """
 
     def recipe(dataset: str) -> Spec:
-        return describe(requests("{target}", "{text}", datasets.labels(dataset)))
+        labels = datasets.labels(dataset)
+        try:
+            return describe(requests("{target}", "{text}", labels))
+        except KeyError:
+            raise UserError(
+                f"{model} has no wording for the labels {', '.join(labels)}: give {dataset} its "
+                "evidence with `bcare rank`, or name a model behind an endpoint."
+            ) from None
 
     def compute(examples: pd.DataFrame, ask: Ask) -> pd.DataFrame:
         rows = arguments(examples)
@@ -48,7 +56,8 @@ def asking(
 
 def arguments(examples: pd.DataFrame) -> list[tuple[str, str, Labels]]:
     """Each example's target, text and label set: all that a request is built from."""
-    labels = map(datasets.labels, examples["dataset"])
+    known = {name: datasets.labels(name) for name in examples["dataset"].unique()}
+    labels = map(known.__getitem__, examples["dataset"])
     return list(zip(examples["target"], examples["text"], labels, strict=True))
 
 

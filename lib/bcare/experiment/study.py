@@ -77,6 +77,8 @@ class Study:
     part: str = "main"
     folder: Path = field(default_factory=table_store.work_folder, repr=False)
     uses: list[Use] = field(default_factory=list, repr=False, compare=False)
+    # The examples, by dataset and row, for which some base model gave no prediction.
+    left_out: set[tuple[str, int]] = field(default_factory=set, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if isinstance(self.datasets, str) or not self.datasets:

@@ -14,7 +14,7 @@ NAMES = {
     "text": ("text", "tweet tweet_text full_text post comment sentence content body message"),
     "prediction": (
         "prediction",
-        "predicted pred predictions predicted_label predicted_stance pred_label y_pred",
+        "predicted pred predictions predicted_label predicted_stance pred_label y_pred pred_class",
     ),
     "gold": (
         "gold",
@@ -25,6 +25,8 @@ NAMES = {
 # What ranking adds. A user's own column of such a name is kept as `input_<name>`.
 RESULTS = ("risk", "priority", "rank", "review", "suggested")
 RATED_BY = "rated_by"
+# Holds the roles that were named for a ranked file, where its headers would not tell them.
+READ_AS = "read_as"
 
 
 def expected(named: Iterable[str] = ()) -> list[str]:

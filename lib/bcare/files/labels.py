@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -26,6 +26,8 @@ MOST = 30
 def spelling(label: str) -> str:
     """A label without case or word breaks: `In-Favor` gives `infavor`, and `1.0` gives `1`."""
     text = unicodedata.normalize("NFKC", label).casefold().strip().removesuffix(".")
+    # As a list of one, as a language model's bold type, and as a pipeline's LABEL_1.
+    text = re.sub(r"""^\[["']?([^,]*?)["']?\]$|^\*\*(.*)\*\*$|^label_(\d+)$""", r"\1\2\3", text)
     return re.sub(r"(?<=\w)[\s_-]+(?=\w)|(?<=\d)[.,]0+$", "", text)
 
 
@@ -98,11 +100,14 @@ class LabelSet:
         names = pd.array([self.find(each) for each in distinct], dtype=str)
         return pd.Series(names.take(positions), index=cells.index, name=cells.name)
 
-    def read(self, cells: pd.Series) -> pd.Series:
-        """A column of labels as names. An empty cell stays empty, and any other must be a label."""
+    def read(self, cells: pd.Series, missing: Collection[str] = (), hint: str = "") -> pd.Series:
+        """A column of labels as names. A cell that is empty or `missing` gives "".
+
+        Any other must be a label, and `hint` ends the refusal.
+        """
         names = self.recognise(cells)
-        unknown = (names == "") & (cells.str.strip() != "")
-        tables.refuse(cells, unknown, self._cure(cells[unknown].head(1)))
+        unknown = (names == "") & ~cells.str.strip().str.lower().isin(["", *missing])
+        tables.refuse(cells, unknown, self._cure(cells[unknown].head(1)) + hint)
         return names
 
     def indices(self, names: pd.Series) -> np.ndarray:
@@ -110,6 +115,12 @@ class LabelSet:
         return np.asarray(pd.Index(self.names).get_indexer(names))
 
     def _cure(self, unknown: Iterable[str]) -> str:
+        if any(each.strip().startswith("[") and "," in each for each in unknown):
+            return "a row takes one label, so keep one of these"
+        if self.codes:
+            return (
+                f"--labels has no such code or label, only {', '.join([*self.codes, *self.names])}"
+            )
         if any(re.fullmatch(f"(?:label)?{_CODE}", spelling(each)) for each in unknown):
             return f"benchmarks number their labels differently, so {_NUMBERED}"
         return f"the labels are {self}, so correct it, or name your own with --labels A,B,C"

@@ -14,7 +14,8 @@ from bcare.scores import Floats
 _LABEL = r"(?:[\s_.:(]+|-)(.+?)\)?"
 _PATTERNS = {
     "evidence": f"evidence{_LABEL}",
-    "p": rf"p(?:rob|roba|robability)?{_LABEL}|(.+?)[\s_.-]+prob(?:a|ability)?",
+    "p": rf"(?:p(?:rob|roba|robability)?|\.pred(?!_class$)){_LABEL}"
+    r"|(.+?)[\s_.-]+prob(?:a|ability)?",
 }
 
 
@@ -40,6 +41,19 @@ def classes(table: pd.DataFrame, kind: str) -> list[str]:
         for header, label in declared(table, kind).items()
         if stance(label) or table[header].str.fullmatch(r"\s*[0-9.,]+\s*%?").any()
     ]
+
+
+def unused(table: pd.DataFrame, labels: LabelSet, taken: Iterable[str]) -> list[str]:
+    """Columns that look like a label's evidence or probability, and are not read as one."""
+    found = {**headers(table, "evidence"), **headers(table, "p")}
+    used = {header for header, label in found.items() if labels.find(label)}
+
+    def is_alike(header: str) -> bool:
+        words = re.split(r"[\W_]+", header)
+        is_named = header in found or any(labels.find(x) for x in words if not is_code(x))
+        return is_named and table[header].head(100).str.fullmatch(r"\s*[-0-9.,e]+\s*%?").any()
+
+    return [header for header in table if header not in {*used, *taken} and is_alike(header)]
 
 
 def label_set(rated: pd.DataFrame, table: pd.DataFrame, predicted: pd.Series) -> LabelSet:

@@ -14,6 +14,10 @@ from bcare.files.labels import LabelSet
 from bcare.scores import Floats
 
 MOST_CHARACTERS = {"text": 20_000, "target": 500}
+# How R, SPSS, pandas, spreadsheets and Hugging Face data sets write a missing gold label.
+NO_GOLD = ("na", "n/a", "nan", "null", "<na>", "#null!", "#n/a", "-1", "-1.0")
+NO_LABEL = "the prediction is no label"
+Source = Path | str | tables.Frame
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,8 @@ class Layout:
     """What a file cannot say for itself.
 
     `labels` are names, or `code=name`; `meanings` describe them; `columns` gives a role's header;
-    `predictions` are the prediction columns; `target` stands for every row.
+    `predictions` are the prediction columns; `target` stands for every row. With
+    `keep_unlabelled`, a row whose prediction is no label is kept, with "" for it.
     """
 
     labels: Sequence[str] = ()
@@ -30,6 +35,7 @@ class Layout:
     predictions: Sequence[str] = ()
     target: str = ""
     encoding: str = "utf-8"
+    keep_unlabelled: bool = False
 
     @classmethod
     def parse(
@@ -39,6 +45,7 @@ class Layout:
         columns: Sequence[str] = (),
         target: str = "",
         encoding: str = "utf-8",
+        keep_unlabelled: bool = False,
     ) -> "Layout":
         """From `label=description` and `role=header`, as typed. Only `prediction` may repeat."""
         roles = [(role.lower(), name) for role, name in _pairs(columns, "text=Body")]
@@ -47,7 +54,7 @@ class Layout:
         meanings = dict(_pairs(whole, "refute=the text says that the claim is false"))
         others = {role: name for role, name in roles if role != "prediction"}
         predicted = [name for role, name in roles if role == "prediction"]
-        return cls(labels, meanings, others, predicted, target, encoding)
+        return cls(labels, meanings, others, predicted, target, encoding, keep_unlabelled)
 
 
 def _pairs(items: Sequence[str], example: str) -> list[tuple[str, str]]:
@@ -96,12 +103,13 @@ class Predictions:
 
 
 def read(
-    file: Path | str,
+    file: Source,
     layout: Layout | None = None,
     needs: Collection[str] = (),
-    evidence: Path | str | None = None,
+    evidence: Source | None = None,
+    needs_prediction: bool = True,
 ) -> Predictions:
-    """Read and check a file. It must have predictions, and a column for each role in `needs`.
+    """Read and check a file. It must have a column for each role in `needs`, and predictions.
 
     Evidence comes from the file `evidence`, joined on id, or else from the file's own columns.
     "verifiable" in `needs` asks for a target and a text if there is no evidence.
@@ -117,7 +125,7 @@ def read(
             list(rated), dict.fromkeys(["text", "prediction", "gold"], "") | there
         )
     has_evidence = bool(evidence) or len(per_class.classes(table, "evidence")) > 1
-    needs = {*needs, "prediction", *(["id"] if evidence else [])}
+    needs = {*needs, *["prediction"] * needs_prediction, *["id"] * bool(evidence)}
     needs |= {"target", "text"} if "verifiable" in needs and not has_evidence else set()
     if layout.target:
         table, headers = _with_target(table, headers, layout.target)
@@ -125,11 +133,16 @@ def read(
     labels = (
         LabelSet.parse(layout.labels)
         if layout.labels
-        else per_class.label_set(rated, table, table[headers["prediction"]])
+        else per_class.label_set(rated, table, _cells(table, headers, "prediction"))
     ).described(layout.meanings)
-    tidy, notes = _tidy(table, headers, labels, needs)
+    # A ranked file has such rows only if they were kept.
+    keeps = (
+        layout.keep_unlabelled
+        or (table.get("flag", pd.Series(dtype=str)).str.contains(NO_LABEL)).any()
+    )
+    tidy, notes = _tidy(table, headers, labels, needs, keeps)
     values = (
-        _joined(tidy, rated, rated_headers, labels, Path(evidence))
+        _joined(tidy, rated, rated_headers, labels, evidence)
         if evidence
         else per_class.evidence(table, labels)
     )
@@ -140,38 +153,38 @@ def read(
         tidy,
         labels,
         headers,
-        pd.DataFrame({name: _predicted(table[name], labels) for name in others}, index=table.index),
+        pd.DataFrame(
+            {name: _predicted(table[name], labels, keeps) for name in others}, index=table.index
+        ),
         values,
         # In a ranked file, they belong to the prediction column whose results have no suffix.
         None
-        if f"risk_{headers['prediction']}" in table
+        if f"risk_{headers.get('prediction')}" in table
         else per_class.probabilities(table, labels),
-        tuple(Path(each).expanduser() for each in (file, evidence) if each),
-        notes,
+        tuple(
+            Path(each).expanduser()
+            for each in (file, evidence)
+            if each and isinstance(each, Path | str)
+        ),
+        (*_columns_taken(table, headers, others, labels), *notes),
         None if evidence or values is None else _rated_by(table),
     )
 
 
-def read_rated(file: Path | str, layout: Layout | None = None) -> Predictions:
+def read_rated(file: Source, layout: Layout | None = None) -> Predictions:
     """A file of targets, texts and their evidence. It need hold no prediction."""
-    layout = layout or Layout()
-    table, headers, _ = _open(file, layout)
-    if layout.target:
-        table, headers = _with_target(table, headers, layout.target)
-    _require(table, headers, {"target", "text"}, file)
-    spelt = table[headers["prediction"]] if "prediction" in headers else pd.Series(dtype=str)
-    labels = (
-        LabelSet.parse(layout.labels) if layout.labels else per_class.label_set(table, table, spelt)
-    )
-    if (values := per_class.evidence(table, labels)) is None:
+    given = read(file, layout, ["target", "text"], needs_prediction=False)
+    if given.evidence is None:
         raise UserError(
-            f"{file} needs a column evidence_<label> for each of {labels}: get them with "
+            f"{file} needs a column evidence_<label> for each of {given.labels}: get them with "
             "`bcare rank --verifier NAME@URL`."
         )
-    tidy = pd.DataFrame(
-        {"target": spaced(table[headers["target"]]), "text": table[headers["text"]]}
-    )
-    return Predictions(table, tidy, labels, headers, table[[]], values, rated_by=_rated_by(table))
+    return given
+
+
+def _cells(table: pd.DataFrame, headers: Mapping[str, str], role: str) -> pd.Series:
+    """A role's column, or empty cells."""
+    return table[headers[role]] if role in headers else pd.Series("", table.index, str)
 
 
 def _rated_by(table: pd.DataFrame) -> np.ndarray | None:
@@ -179,12 +192,19 @@ def _rated_by(table: pd.DataFrame) -> np.ndarray | None:
     return table[header].str.strip().to_numpy(dtype=object) if header else None
 
 
-def _open(file: Path | str, layout: Layout) -> tuple[pd.DataFrame, dict[str, str], list[str]]:
+def _open(file: Source, layout: Layout) -> tuple[pd.DataFrame, dict[str, str], list[str]]:
     named = [*layout.columns.values(), *layout.predictions]
     table = tables.read(file, columns.expected(filter(None, named)), layout.encoding)
+    remembered = {}
+    if columns.READ_AS in table:
+        pairs = (each.partition("=") for each in table[columns.READ_AS].iloc[0].split(" | "))
+        # A column that has been renamed or removed since is looked for as usual.
+        remembered = {
+            role: name for role, _, name in pairs if role in columns.NAMES and name in ["", *table]
+        }
     predicted = [columns.named(list(table), name, "prediction") for name in layout.predictions]
     first, *others = dict.fromkeys(predicted or [""])
-    chosen = dict(layout.columns) | ({"prediction": first} if first else {})
+    chosen = remembered | dict(layout.columns) | ({"prediction": first} if first else {})
     return table, columns.roles(list(table), chosen, others), others
 
 
@@ -199,7 +219,7 @@ def _with_target(
 
 
 def _require(
-    table: pd.DataFrame, headers: Mapping[str, str], needs: set[str], file: Path | str
+    table: pd.DataFrame, headers: Mapping[str, str], needs: set[str], file: Source
 ) -> None:
     if missing := [role for role in columns.NAMES if role in needs and role not in headers]:
         cure = " ".join(f"--column {role}=NAME" for role in missing)
@@ -218,38 +238,61 @@ def _require(
                 tables.refuse(cells, cells.str.strip() == "", "fill it in, or remove the row")
 
 
-def _predicted(cells: pd.Series, labels: LabelSet) -> pd.Series:
-    names = labels.read(cells)
-    tables.refuse(cells, names == "", f"write one of {labels}, or remove the row")
+def _columns_taken(
+    table: pd.DataFrame,
+    headers: Mapping[str, str],
+    others: Sequence[str],
+    labels: LabelSet,
+) -> list[str]:
+    """Notes on which column was taken for what, and on the likely ones that were not."""
+    taken = [f"{tables.cells.quoted(headers[x])} as the {x}" for x in columns.NAMES if x in headers]
+    for kind, words in {"evidence": "evidence", "p": "probabilities"}.items():
+        found = [x for x, label in per_class.declared(table, kind).items() if labels.find(label)]
+        taken += [f"{columns.listed(found)} as {words}"] * bool(found)
+    notes = [f"Reading {'; '.join(taken)}. Name another column with --column ROLE=NAME."]
+    if left := per_class.unused(table, labels, [*headers.values(), *others]):
+        notes.append(
+            f"Not used: {columns.listed(left)}. To use such columns, name them evidence_<label> "
+            f"or p_<label>, for {labels}."
+        )
+    return notes
+
+
+def _predicted(cells: pd.Series, labels: LabelSet, keeps: bool) -> pd.Series:
+    if keeps and (names := labels.recognise(cells)).ne("").any():
+        return names
+    hint = "; --keep-unlabelled puts such rows at the top of the queue" * (not keeps)
+    names = labels.read(cells, hint=hint)
+    tables.refuse(cells, names == "", f"write one of {labels}, or remove the row{hint}")
     return names
 
 
 def _tidy(
-    table: pd.DataFrame, headers: Mapping[str, str], labels: LabelSet, needs: set[str]
+    table: pd.DataFrame, headers: Mapping[str, str], labels: LabelSet, needs: set[str], keeps: bool
 ) -> tuple[pd.DataFrame, tuple[str, ...]]:
-    cells = {role: table[headers[role]] if role in headers else "" for role in columns.NAMES}
-    tidy = pd.DataFrame(cells, index=table.index)
+    tidy = pd.DataFrame({role: _cells(table, headers, role) for role in columns.NAMES})
     tidy["id"], tidy["target"] = spaced(tidy["id"]), spaced(tidy["target"])
-    tidy["prediction"] = _predicted(table[headers["prediction"]], labels)
+    if "prediction" in headers:
+        tidy["prediction"] = _predicted(table[headers["prediction"]], labels, keeps)
     if "gold" in headers:
-        tidy["gold"] = (labels.read if "gold" in needs else labels.recognise)(
-            table[headers["gold"]]
-        )
+        gold = table[headers["gold"]]
+        tidy["gold"] = labels.read(gold, NO_GOLD) if "gold" in needs else labels.recognise(gold)
     rounded = tidy["id"].str.fullmatch(r"[0-9](?:[.,][0-9]+)?[eE]\+[0-9]+")
     if "id" in needs:
         cure = "a join needs each row's whole id, so restore it and save the column as text"
         tables.refuse(table[headers["id"]], rounded | (tidy["id"] == ""), cure)
-    _check_distinct(tidy.loc[~rounded & (tidy["id"] != ""), ["id", "target"]])
+    _check_distinct(tidy.loc[~rounded & (tidy["id"] != ""), ["id", "target"]], gold=tidy["gold"])
     notes = [
         f"A spreadsheet has rounded some ids, as {each} in row {row}."
         for row, each in tidy["id"][rounded].head(1).items()
     ]
     if "gold" in headers:
-        gold = table[headers["gold"]]
+        odd = gold[(tidy["gold"] == "") & (gold.str.strip() != "")]
         notes += [
-            f"Cells of {gold.name!r} that are none of {labels} are not gold labels, such as "
+            f"Cells of {gold.name!r} that are none of {labels} are not gold labels, so "
+            f"{len(odd):,} more of the rows count as unlabelled, such as "
             f"{tables.cells.quoted(each)} in row {row}."
-            for row, each in gold[(tidy["gold"] == "") & (gold.str.strip() != "")].head(1).items()
+            for row, each in odd.head(1).items()
         ]
     return tidy, (*notes, *_swallowed(table, headers, labels))
 
@@ -265,7 +308,9 @@ def _swallowed(table: pd.DataFrame, headers: Mapping[str, str], labels: LabelSet
     texts = texts[texts.str.contains("\n", regex=False)]
     if texts.empty:
         return []
-    written = "|".join(map(re.escape, {*labels.names, *table[headers["prediction"]].unique()}))
+    written = "|".join(
+        map(re.escape, {*labels.names, *_cells(table, headers, "prediction").unique()} - {""})
+    )
     as_cell = f"[,;|](?:{written})[,;|\n]|\n(?:{written})[,;|]"
     return [
         f"The text in row {row} seems to hold another row: if a stray quotation mark has joined "
@@ -279,13 +324,18 @@ def spaced(cells: pd.Series) -> pd.Series:
     return cells.str.replace("\xa0", " ").str.strip()
 
 
-def _check_distinct(keys: pd.DataFrame, where: str = "") -> None:
+def _check_distinct(keys: pd.DataFrame, where: str = "", gold: pd.Series | None = None) -> None:
     """One id may come once per target."""
     if len(twice := keys[keys.duplicated()]):
-        first, second = keys.index[(keys == twice.iloc[0]).all(axis=1)][:2]
+        rows = keys.index[(keys == twice.iloc[0]).all(axis=1)]
+        cure = "remove one, or give it an id of its own"
+        if gold is not None and gold.loc[rows].nunique() > 1:
+            cure = (
+                "their gold labels differ, as with a row per annotator, so keep one row per text, "
+                "with the label that was agreed"
+            )
         raise UserError(
-            f"Rows {first} and {second}{where} both have id {twice['id'].iloc[0]}: "
-            "remove one, or give it an id of its own."
+            f"Rows {rows[0]} and {rows[1]}{where} both have id {twice['id'].iloc[0]}: {cure}."
         )
 
 
@@ -294,7 +344,7 @@ def _joined(
     rated: pd.DataFrame,
     headers: Mapping[str, str],
     labels: LabelSet,
-    file: Path,
+    file: Source,
 ) -> Floats:
     """Each row's evidence from another file, by id, and by target too if both files have one."""
     _require(rated, headers, {"id"}, file)

@@ -15,13 +15,18 @@ def is_endpoint(model: str) -> bool:
 
 
 def pin(model: str) -> dict[str, Any]:
-    """What a table records about its model. Loads nothing."""
+    """What a table records about its model. Loads no weights."""
     if is_endpoint(model):
         return backend(model).identity
     if adapter := adapters.find(model):
         return {"model": adapter.name, "revision": adapter.version}
     checkpoint = checkpoints.resolve(model)
-    return {"model": checkpoint.name, "revision": checkpoint.version}
+    found: dict[str, Any] = {"model": checkpoint.name, "revision": checkpoint.version}
+    if checkpoint.may_have_changed:
+        from bcare.inference.backends.local import corrections
+
+        found |= corrections(checkpoint)
+    return found
 
 
 def backend(model: str, precision: str | None = None, generates: bool = False) -> Backend:

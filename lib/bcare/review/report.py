@@ -97,7 +97,7 @@ def make(
     """
     by = [by] if isinstance(by, str) else list(dict.fromkeys(by))
     _check(rows, by, level, method)
-    predicted = _codes(rows["prediction"], labels)
+    predicted = _codes(rows["prediction"], [*labels, ""])  # a classifier may have given no label
     decided = _codes(rows["decision"].fillna(""), [*labels, "", UNSURE])
     stratum, item = _codes(rows["stratum"], audit.STRATA), rows["item"].to_numpy(dtype=np.int64)
     if ((item > 0) != (stratum < 2)).any():
@@ -140,7 +140,7 @@ def make(
     progress = _progress(sample, stratum, item, is_blank)
     certified = _bound(sample, wrong, rows["priority"], level, bound)
     return Report(
-        pd.Series(pd.Index(labels).take(final), rows.index, name="corrected"),
+        pd.Series(pd.Index([*labels, ""]).take(final), rows.index, name="corrected"),
         errors_table,
         shares_table,
         certified,

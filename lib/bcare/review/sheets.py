@@ -1,6 +1,5 @@
 """The queue as a spreadsheet: writing it, and reading it back once people have filled it in."""
 
-import codecs
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -38,9 +37,8 @@ def is_sheet(path: Path) -> bool:
 
 
 def write_csv(queue: pd.DataFrame, path: Path) -> None:
-    """Write the queue with a byte-order mark, without which Excel garbles accents."""
+    """Write the queue as text."""
     tables.write(queue, path)
-    path.write_bytes(codecs.BOM_UTF8 + path.read_bytes())
 
 
 def write_workbook(queue: pd.DataFrame, path: Path, labels: LabelSet) -> None:

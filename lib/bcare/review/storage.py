@@ -1,7 +1,6 @@
 """The files of a review folder. Nothing here ever replaces a file that a person has changed."""
 
 import hashlib
-import tempfile
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
@@ -86,8 +85,8 @@ def save(folder: Path, new: Manifest, stored: pd.DataFrame) -> None:
         **_sheet_writers(queue, new),
     }
     folder.mkdir(parents=True, exist_ok=True)
-    with lock(folder), tempfile.TemporaryDirectory(prefix=".draft", dir=folder) as name:
-        drafts, kept = Path(name), _kept(folder, new, list(writers))
+    with lock(folder), paths.draft_folder(folder) as drafts:
+        kept = _kept(folder, new, list(writers))
         written = [name for name in writers if name not in kept]
         for name in written:
             writers[name](drafts / name)

@@ -9,15 +9,16 @@ import pandas as pd
 from scipy.special import expit
 
 from bcare import baseline_scores, compare, scores
-from bcare.experiment import coverage, datasets, frames, limits, stages, table_store
+from bcare.experiment import coverage, datasets, frames, limits, own, stages, table_store
 from bcare.experiment.study import KEY, Study
-from bcare.inference import models
+from bcare.inference import adapters, models
 from bcare.stance import (
     baseline_stages,
     classifiers,
     entailment,
     evidence,
     large_verifier,
+    own_results,
     risk_frames,
 )
 
@@ -130,9 +131,20 @@ def from_shown_verifier(study: Study, verifier: str, shown: pd.DataFrame) -> pd.
 def _costly(
     study: Study, model: str, shown: pd.DataFrame, entailer: str, seed: int
 ) -> pd.DataFrame:
-    own = risk_frames.with_evidence(shown[[*KEY, "prediction"]], evidence.profiles(study, model))
+    same = risk_frames.with_evidence(shown[[*KEY, "prediction"]], evidence.profiles(study, model))
     risks = from_base_model(study, model, shown, entailer, seed)
-    return risks.assign(**{"Same-Model Evidence": own["B-CARE"].to_numpy()})
+    return risks.assign(**{"Same-Model Evidence": same["B-CARE"].to_numpy()})
+
+
+def language_models(base_models: Sequence[str]) -> list[str]:
+    """Those of the base models that can be asked further questions."""
+    mute = (classifiers.TFIDF, large_verifier.NAME, own.NAME)
+    return [model for model in base_models if model not in mute and not own.is_file(model)]
+
+
+def is_free(method: str) -> bool:
+    """Whether a method needs no further call, as a user's own does not."""
+    return method in FREE or method.endswith(own.MARK)
 
 
 def load(
@@ -152,8 +164,9 @@ def load(
     size = panel_rows(study, panel_size)
     frame = risk_frames.predictions(study, base_models)
     frame = frame.reindex(columns=frame.columns.union(METHODS, sort=False))
-    frame["in_panel"] = frame.groupby(["dataset", "model"]).cumcount() < size
-    llms = {models.short_name(model): model for model in base_models if model != classifiers.TFIDF}
+    panel = study.rows().groupby("dataset").head(size)[KEY]
+    frame["in_panel"] = pd.MultiIndex.from_frame(frame[KEY]).isin(pd.MultiIndex.from_frame(panel))
+    llms = {models.short_name(model): model for model in language_models(base_models)}
     labels = frame.pivot(index=KEY, columns="model", values="prediction")
     for name, rows in frame.groupby("model", sort=False):
         if others := [other for other in llms if other != name]:
@@ -169,19 +182,15 @@ def load(
         part["Evidence-Label Disagreement"] = part["B-CARE"].where(
             np.isinf(part["B-CARE"]), (part["B-CARE"] >= 0).astype(float)
         )
-        if size and each != large_verifier.NAME:
+        if size and each not in (large_verifier.NAME, own.NAME) and not adapters.find(each):
             part.update(from_shown_verifier(study, each, part[part["in_panel"]]))
-        for method in METHODS:
-            part[method] = part[method].mask(
-                part[method].notna() & (part["prediction"] == ""), np.inf
-            )
         parts.append(part.assign(verifier=models.short_name(each)))
     return pd.concat(parts, ignore_index=True)
 
 
 def scored(frame: pd.DataFrame) -> list[str]:
-    """The methods that have a risk for every one of these rows, in the paper's order."""
-    return [method for method in METHODS if frame[method].notna().all()]
+    """The methods that have a risk for every one of these rows, the paper's first."""
+    return [x for x in METHODS if frame[x].notna().all()] + own_results.methods(frame)
 
 
 def beats_all(aurocs: compare.Aurocs, method: str, rivals: Sequence[str]) -> tuple[str, str]:
@@ -201,6 +210,12 @@ def status(study: Study, panel_size: int | str) -> str:
             "each dataset. Raising `panel_size` adds only the calls that are missing."
         )
     costly = [method for method in METHODS if method not in FREE]
+    if any(map(own.is_file, study.datasets)):
+        return (
+            f"**{len(costly)} of the {len(METHODS)} methods were not run**: {', '.join(costly)}. "
+            "They need further calls to a language model, which a column of a file cannot answer. "
+            "To run them, name such `models` and a `verifier`, and give `panel_size` a number."
+        )
     why = "are not recorded for these rows" if panel_size == "recorded" else "were not asked for"
     return (
         f"**{len(costly)} of the {len(METHODS)} methods {why}**: {', '.join(costly)}. They need "
@@ -242,10 +257,10 @@ def costs(study: Study, llms: Sequence[str], verifier: str) -> pd.DataFrame:
     used = [x for x in specs if x.get("dataset") in study.datasets and x["split"] == study.split]
 
     def spent(model: str, *names: str) -> pd.Series:
-        pin = {} if model == large_verifier.NAME else models.pin(model)
+        pin = {} if model in (large_verifier.NAME, own.NAME) else models.pin(model)
         # The entailment model's work is charged to the model that was sampled.
-        own = [x for x in used if pin and pin.items() <= x.get("samples", x).items()]
-        return _per_row(study, [spec for spec in own if spec["stage"] in names])
+        its = [x for x in used if pin and pin.items() <= x.get("samples", x).items()]
+        return _per_row(study, [spec for spec in its if spec["stage"] in names])
 
     predicting = {
         model: _per_row(
@@ -254,7 +269,7 @@ def costs(study: Study, llms: Sequence[str], verifier: str) -> pd.DataFrame:
         )
         for model in llms
     }
-    blind = spent(verifier, "evidence", "ratings")
+    blind = spent(verifier, "evidence", "ratings", "profiles")
     shared = {
         "Evidence-Label Disagreement": blind,
         "Direct Verification": spent(verifier, "direct_evidence", "direct_ratings"),
@@ -262,17 +277,17 @@ def costs(study: Study, llms: Sequence[str], verifier: str) -> pd.DataFrame:
         "B-CARE": blind,
     }
     tables = []
-    for model, own in predicting.items():
+    for model, first in predicting.items():
         sampling = spent(model, "samples")
         clustering = sampling + spent(model, "meanings")
         extra = shared | {
-            **dict.fromkeys(["MSP", "Predictive Entropy"], 0 * own),
+            **dict.fromkeys(["MSP", "Predictive Entropy"], 0 * first),
             "p(True)": spent(model, "p_true"),
             "Self-Verification": spent(model, "self_verification"),
             **dict.fromkeys(["Label Entropy", "Variation Ratio"], sampling),
             **dict.fromkeys(["Semantic Entropy", "Evidential Semantic Entropy"], clustering),
             "Same-Model Evidence": spent(model, "evidence", "ratings"),
-            "Cross-Model Disagreement": sum(predicting.values()) - own,
+            "Cross-Model Disagreement": sum(predicting.values()) - first,
         }
-        tables.append(pd.DataFrame(extra).T + own)
+        tables.append(pd.DataFrame(extra).T + first)
     return (sum(tables[1:], tables[0]) / len(tables)).loc[list(METHODS)]

@@ -1,7 +1,9 @@
 """Base models: the classifiers whose mistakes are to be found."""
 
+import functools
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
@@ -13,7 +15,7 @@ from bcare.inference import prompts
 from bcare.inference.backends import checkpoints
 from bcare.inference.cache import digest
 from bcare.inference.calls import Generate, Reply, Score
-from bcare.stance import supervised
+from bcare.stance import large_verifier, supervised
 
 TFIDF = "tfidf"
 
@@ -73,7 +75,7 @@ def probabilities(study: Study, model: str, rows: pd.DataFrame | None = None) ->
 
 
 def _scored(examples: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
-    """Adds `prediction` and `is_error`. A row that failed predicts "", and counts as wrong."""
+    """Adds `prediction` and `is_error`. A row that failed predicts "", and is never judged."""
     p = table.filter(regex="^p_")
     known = p.notna().any(axis=1)
     prediction = p.fillna(-1).idxmax(axis=1).str.removeprefix("p_").str.upper().where(known, "")
@@ -85,6 +87,14 @@ def _scored(examples: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def _top(study: Study, examples: pd.DataFrame, ask: Ask) -> pd.DataFrame:
+    """The large verifier as a classifier: the softmax of its evidence. A tie goes to the first."""
+    rated = examples[KEY].merge(large_verifier.evidence(examples, split=study.split), how="left")
+    weights = np.exp(rated.filter(like="evidence_")).rename(columns=lambda x: f"p_{x[9:]}")
+    flags = {"truncated": False, "failure": rated["failure"].fillna("the text was not rated")}
+    return _scored(examples, weights.div(weights.sum(axis=1), axis=0).assign(**flags))
+
+
 def prediction(study: Study, model: str) -> Stage:
     """The stage that gives `p_<label>`, `prediction` and `is_error` for a base model."""
     if model == TFIDF:
@@ -93,6 +103,8 @@ def prediction(study: Study, model: str) -> Stage:
             return _scored(examples, supervised.probabilities(examples, study.split))
 
         return Stage("tfidf", 1, None, supervised.recipe, fit)
+    if model == large_verifier.NAME:
+        return Stage("large_top_class", 1, None, lambda dataset: {}, functools.partial(_top, study))
     stage = classification(study, model)
 
     def recipe(dataset: str) -> Spec:

@@ -10,12 +10,12 @@ from scipy.special import expit
 
 from bcare import scores
 from bcare.errors import UserError
-from bcare.experiment import datasets, frames, stages
+from bcare.experiment import datasets, frames, own, stages
 from bcare.experiment.study import Stage, Study
 from bcare.inference import adapters, prompts, ratings
 from bcare.inference.backends import checkpoints
 from bcare.inference.calls import Generate, Reply
-from bcare.stance import entailment, large_verifier
+from bcare.stance import entailment, large_verifier, own_results
 
 LAPTOP = "google/flan-t5-large"
 # Where P(yes) passes from none to weak, moderate and strong. Chosen on dev, with the prompts.
@@ -92,12 +92,15 @@ def profiles(study: Study, verifier: str, scale: str = "ordinal") -> pd.DataFram
     """Blind `evidence_<label>`, from 0 to 3, on the "ordinal" or the "continuous" scale.
 
     The verifier "large" is read from its record, and has only the rows that it rated. An
-    entailment model judges a hypothesis per class in place of a question.
+    entailment model judges a hypothesis per class in place of a question. "own" is the evidence in
+    each dataset's own file, on the scale that it has there.
     """
     check_scale(scale)
     if verifier == large_verifier.NAME:
         condition = "blind" if scale == "ordinal" else scale
         return large_verifier.evidence(study.rows(), condition, study.split)
+    if verifier == own.NAME:
+        return own_results.profiles(study)
     if adapters.find(verifier):
         table = study.run(one_pass(verifier))
         return table.round(

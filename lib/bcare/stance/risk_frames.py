@@ -9,10 +9,10 @@ import pandas as pd
 
 from bcare import scores
 from bcare.errors import UserError
-from bcare.experiment import frames
+from bcare.experiment import frames, own
 from bcare.experiment.study import KEY, Study
 from bcare.inference import models
-from bcare.stance import classifiers, evidence, large_verifier
+from bcare.stance import classifiers, evidence, large_verifier, own_results
 
 LLMS = (
     "google/flan-t5-base",
@@ -25,21 +25,33 @@ BASE_MODELS = (*LLMS, classifiers.TFIDF)
 def predictions(study: Study, base_models: Sequence[str]) -> pd.DataFrame:
     """Each base model's `prediction`, `is_error` and `p_<label>` for the study's rows.
 
-    `model` is its short name and `family` is "LLM" or "supervised". `MSP` and
-    `Predictive Entropy` are the two risks that need nothing more.
+    `model` is its short name and `family` is "LLM", "supervised" or a user's "own". `MSP` and
+    `Predictive Entropy` are the two risks that need nothing more. A call that failed is no
+    mistake and no prediction, so its example is left out for every model.
     """
-    names = {models.short_name(model): model for model in base_models}
-    if len(names) != len(base_models) or not names:
+    rows, parts = study.rows().drop(columns="text_check"), []
+    for model in base_models:
+        if model == own.NAME or own.is_file(model):
+            parts += own_results.predictions(study, model)
+        else:
+            kind = "supervised" if model == classifiers.TFIDF else "LLM"
+            named = rows.assign(model=models.short_name(model), family=kind)
+            parts.append(named.merge(study.run(classifiers.prediction(study, model))))
+    if (
+        not parts
+        or (frame := pd.concat(parts, ignore_index=True)).duplicated([*KEY, "model"]).any()
+    ):
         raise UserError("models must list one or more base models with different names.")
-    rows = study.rows().drop(columns="text_check")
-    frame = pd.concat(
-        rows.assign(model=name, family="supervised" if model == classifiers.TFIDF else "LLM").merge(
-            study.run(classifiers.prediction(study, model))
-        )
-        for name, model in names.items()
-    ).reset_index(drop=True)
-    frame["MSP"] = frames.score(lambda p, _: scores.msp(p), frame, "p")
-    frame["Predictive Entropy"] = frames.score(lambda p, _: scores.entropy(p), frame, "p")
+    has_failed = (frame["prediction"] == "").groupby([frame[key] for key in KEY]).transform("any")
+    if len(frame) and has_failed.all():
+        reason = next(filter(None, frame["failure"]), "no label")
+        raise UserError(f"No example has a prediction from every base model: {reason}.")
+    study.left_out.update(frame.loc[has_failed, KEY].itertuples(index=False, name=None))
+    frame = frame[~has_failed].reset_index(drop=True)
+    has_probabilities = frame.filter(regex="^p_").notna().any(axis=1)
+    for name, score in {"MSP": scores.msp, "Predictive Entropy": scores.entropy}.items():
+        risks = frames.score(lambda p, _, score=score: score(p), frame, "p")  # type: ignore[misc]
+        frame[name] = risks.where(has_probabilities)
     return frame
 
 
@@ -53,7 +65,7 @@ def verifiers(study: Study, verifier: str) -> list[str]:
 
 def with_evidence(frame: pd.DataFrame, profiles: pd.DataFrame) -> pd.DataFrame:
     """Predictions joined to blind profiles by dataset and row, with the risk `B-CARE`."""
-    columns = [*KEY, *profiles.filter(like="evidence_")]
+    columns = [*KEY, *profiles.filter(regex="^evidence_")]
     joined = frame.merge(profiles[columns], on=KEY, validate="many_to_one")
     return joined.assign(**{"B-CARE": frames.score(scores.risk, joined)})
 

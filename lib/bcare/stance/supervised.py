@@ -35,6 +35,11 @@ def _prepare(text: str) -> str:
 
 
 def _predict(training: pd.DataFrame, examples: pd.DataFrame) -> pd.DataFrame:
+    if training["gold"].nunique() < 2:
+        raise UserError(
+            "The TF-IDF model needs training rows of two labels for "
+            f"{examples['target'].iloc[0]!r}."
+        )
     model = make_pipeline(
         TfidfVectorizer(preprocessor=_prepare, ngram_range=(1, 2), sublinear_tf=True),
         LogisticRegression(C=10, max_iter=1000),
@@ -54,7 +59,12 @@ def probabilities(examples: pd.DataFrame, split: str) -> pd.DataFrame:
         pool = datasets.load(dataset).query("target == @target")
         for fold, held_out in rows.groupby(rows["row"] % FOLDS):
             parts.append(_predict(pool[pool["row"] % FOLDS != fold], held_out))
-    table = pd.concat(parts).loc[examples.index]
-    return table.filter(items=frames.class_columns("p", datasets.LABELS)).assign(
-        truncated=False, failure=""
+    labels = dict.fromkeys(
+        x for name in examples["dataset"].unique() for x in datasets.labels(name)
     )
+    table, columns = pd.concat(parts).loc[examples.index], frames.class_columns("p", list(labels))
+    # A label of the dataset that a target's training rows lack has the probability zero.
+    for name, rows in examples.groupby("dataset"):
+        own = frames.class_columns("p", datasets.labels(str(name)))
+        table.loc[rows.index, own] = table.reindex(columns=own).loc[rows.index].fillna(0)
+    return table.reindex(columns=columns).assign(truncated=False, failure="")

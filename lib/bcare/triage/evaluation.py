@@ -1,7 +1,8 @@
 """How well a ranked file's scores find the errors among its labelled rows."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +13,21 @@ from numpy.typing import ArrayLike
 from bcare import metrics, paths, stats
 from bcare.errors import UserError
 from bcare.files.prediction_file import Predictions
-from bcare.triage import ordering
+from bcare.files.typed import listed
+from bcare.triage import contest, ordering
 
 Metric = Callable[[ArrayLike, ArrayLike], float]
 TITLES = {"auroc": "AUROC", "auprc": "AUPRC", "eaurc": "E-AURC", "error_capture": "Error capture"}
 RESAMPLES = 1000
 # Past this many rows times resamples, the intervals would take more than a few minutes.
 MOST_DRAWS = 200_000_000
-# With fewer errors than this, or fewer right rows, a percentile interval is far too narrow.
-FEWEST, ENOUGH = 10, 30
+FEWEST, ENOUGH = contest.FEWEST, 30
 PICTURES = (".png", ".svg", ".pdf")
 
 
 def labelled(ranked: Predictions) -> pd.DataFrame:
     """The rows with a gold label: `is_error`, `risk`, and `priority` if the file has it."""
-    rows = ranked.tidy[ranked.tidy["gold"] != ""]
+    rows = ranked.tidy[(ranked.tidy[["gold", "prediction"]] != "").all(axis=1)]
     if rows.empty:
         raise UserError("No row has a gold label: fill in some, drawn at random.")
     scored = rows[[name for name in ("risk", "priority") if name in ranked.headers]]
@@ -77,6 +78,42 @@ def evaluate(
     ceiling = _defined(metrics.capture_ceiling(rows["is_error"], share))
     settings = {"unlabelled": whole - len(rows), "budget": share, "capture_ceiling": ceiling}
     return results.pop("risk") | settings | {"level": level, "resamples": resamples} | results
+
+
+def frame(
+    ranked: Predictions,
+    budget: float | str = 0.2,
+    resamples: int | None = None,
+    level: float = 0.95,
+    seed: int = 0,
+    score: str | Sequence[str] = (),
+    against: str | Sequence[str] = (),
+    by: str | Sequence[str] = (),
+) -> pd.DataFrame:
+    """`evaluate` for each named score and group as a frame, or with rivals, `contest.leads`."""
+    names, rivals, groups = listed(score), listed(against), listed(by)
+    if rivals:
+        draws = 10 * RESAMPLES if resamples is None else resamples
+        return contest.leads(ranked, names or ["risk"], rivals, groups, draws, level, seed)
+    share = ordering.budget_size(len(ranked.tidy), budget) / len(ranked.tidy)
+    labelled(replace(ranked, headers={}))  # refuses a file with no gold label
+    found = []
+    for name in names or [each for each in ("risk", "priority") if each in ranked.headers]:
+        tidy = ranked.tidy.assign(risk=contest.column(ranked, name))
+        scored = replace(ranked, tidy=tidy, headers={"risk": name})
+        for keys, positions in contest.groups(ranked, groups):
+            part = scored.take(positions)
+            result = evaluate(
+                part, share, RESAMPLES if resamples is None else resamples, level, seed
+            )
+            for metric, title in TITLES.items():
+                values = np.array([result[metric], *result["intervals"][metric]], dtype=float)
+                found.append(
+                    keys
+                    | {"score": name, "metric": title, "n": result["n"], "errors": result["errors"]}
+                    | dict(zip(("estimate", "low", "high"), values, strict=True))
+                )
+    return pd.DataFrame(found)
 
 
 def _draws(

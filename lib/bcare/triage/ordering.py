@@ -2,8 +2,6 @@
 
 import functools
 import hashlib
-import re
-import shlex
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,10 +11,10 @@ import pandas as pd
 
 from bcare import error_model, metrics, priorities, scores
 from bcare.errors import UserError
-from bcare.files import columns, per_class
+from bcare.files import columns, per_class, typed
 from bcare.files.columns import RESULTS, beside
 from bcare.files.labels import LabelSet, spelling
-from bcare.files.prediction_file import Predictions, spaced
+from bcare.files.prediction_file import NO_LABEL, Predictions, spaced
 from bcare.scores import Floats
 
 # (evidence, predicted, probabilities or None) -> priority
@@ -25,24 +23,17 @@ Ranker = Callable[[Floats, np.ndarray, Floats | None], Floats]
 
 @dataclass(frozen=True)
 class Ranking:
-    """The table to write, riskiest first, and the sentences that go with it."""
+    """The table to write, riskiest first, the sentences that go with it, and its new columns."""
 
     table: pd.DataFrame
     notes: tuple[str, ...]
+    added: tuple[str, ...] = ()
 
 
 def budget_size(rows: int, budget: float | str) -> int:
     """The rows that a budget pays for. 0.2, "20%" and 1.0 are shares; 1 and 500 are counts."""
-    text = str(budget).strip()
-    if re.fullmatch(r"[1-9]\d*|[1-9]\d{0,2}(,\d{3})+", text):
-        return min(rows, int(text.replace(",", "")))
-    if found := re.fullmatch(r"(\d*[.,]?\d+(?:e-\d+)?) ?(%?)", text):
-        share = float(found[1].replace(",", ".")) / (100 if found[2] else 1)
-        if 0 < share <= 1:
-            return metrics.review_size(rows, share)
-    raise UserError(
-        f"The budget must be a share such as 0.2 or 20%, or a count such as 500, not {text!r}."
-    )
+    wanted = typed.amount(budget)
+    return min(rows, wanted) if isinstance(wanted, int) else metrics.review_size(rows, wanted)
 
 
 def ranker(
@@ -122,20 +113,29 @@ def rank(
         opening = f"By the column {suffix[1:]!r}, " if suffix else ""
         notes.append(opening + _edge(results["priority"], results["review"]))
     is_unrated = np.isnan(given.evidence).any(axis=1)
-    if is_unrated.any() or any(flags):
+    is_blank = (given.tidy["prediction"] == "") | (given.others == "").any(axis=1)
+    if is_unrated.any() or is_blank.any() or any(flags):
         reasons = pd.Series(flags if len(flags) else "", index=given.table.index, dtype=str)
-        added["flag"] = reasons.mask(is_unrated & (reasons == ""), "no evidence").to_numpy()
+        reasons = reasons.mask(is_unrated & (reasons == ""), "no evidence")
+        added["flag"] = reasons.mask(
+            is_blank, (NO_LABEL + "; " + reasons).str.rstrip("; ")
+        ).to_numpy()
+    if is_blank.any():
+        notes.append(f"In {is_blank.sum():,} of the rows {NO_LABEL}: they are ranked as riskiest.")
     if is_unrated.any():
         notes.append(
             f"Evidence is missing for {is_unrated.sum():,} of the rows, first for row "
             f"{given.table.index[is_unrated][0]}: they are flagged, and ranked as riskiest."
         )
-    table = _inputs(given, added).assign(**added).take(np.argsort(added["rank"]))
-    return Ranking(table, (*given.notes, *notes, *_to_repeat(given, list(table))))
+    table = _inputs(given, added)
+    if roles := _to_remember(given, [*table, *added]):
+        table = table.assign(**{columns.READ_AS: roles})
+    table = table.assign(**added).take(np.argsort(added["rank"]))
+    return Ranking(table, (*given.notes, *notes), tuple(added))
 
 
-def _to_repeat(given: Predictions, headers: list[str]) -> list[str]:
-    """A note on the columns that a later command would not find by itself, or would mistake."""
+def _to_remember(given: Predictions, headers: list[str]) -> str:
+    """The roles whose columns a later command would not find by itself, or would mistake."""
     lost = []
     for role in columns.NAMES:
         others = {other: given.headers.get(other, "") for other in columns.NAMES if other != role}
@@ -144,8 +144,10 @@ def _to_repeat(given: Predictions, headers: list[str]) -> list[str]:
         except UserError:  # two columns could have the role
             found = None
         if found != (header := given.headers.get(role, "")):
-            lost.append(f"--column {shlex.quote(f'{role}={header}')}")
-    return [f"Give later commands the same columns: {' '.join(lost)}"] * bool(lost)
+            lost.append(
+                f"{role}={header if header in headers or not header else 'input_' + header}"
+            )
+    return " | ".join(lost)
 
 
 def _plain(values: Floats) -> Floats | np.ndarray:
@@ -165,8 +167,9 @@ def _results(
 ) -> dict[str, np.ndarray]:
     predicted = labels.indices(names)
     is_unrated = np.isnan(evidence).any(axis=1)
+    is_blank, predicted = predicted < 0, predicted.clip(min=0)
     risk, priority = (
-        np.where(is_unrated, np.inf, scores.rounded(values))
+        np.where(is_unrated | is_blank, np.inf, scores.rounded(values))
         for values in (scores.risk(evidence, predicted), score(evidence, predicted, probabilities))
     )
     ranks = np.empty(len(risk), int)
@@ -220,6 +223,7 @@ def _inputs(given: Predictions, added: Collection[str]) -> pd.DataFrame:
                 table = table.rename(columns={header: f"p_{name.lower()}"})
     evidence, rated = per_class.headers(table, "evidence"), per_class.classes(table, "evidence")
     old = [header for header, label in evidence.items() if labels.find(label)]
+    table = table.drop(columns=columns.READ_AS, errors="ignore")
     old += [columns.matching(table, [columns.RATED_BY], "verifier")] * bool(old)
     if {*RESULTS} <= {*table}:
         suffixes = ["", *(f"_{header}" for header in table if f"risk_{header}" in table)]

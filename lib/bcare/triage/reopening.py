@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,16 +9,17 @@ import pandas as pd
 from bcare import scores
 from bcare.errors import UserError
 from bcare.files import columns, prediction_file, tables
-from bcare.files.prediction_file import Layout, Predictions
+from bcare.files.prediction_file import Layout, Predictions, Source
 from bcare.triage.ordering import lots
 
 
 def read(
-    file: Path | str, layout: Layout | None = None, needs: Collection[str] = ()
+    file: Source, layout: Layout | None = None, needs: Collection[str] = (), needs_risk: bool = True
 ) -> Predictions:
     """A ranked file, riskiest first however it has been sorted since. `tidy` gains `RESULTS`.
 
     Only `risk` must be there. It stands in for a missing `priority`, and then `headers` has none.
+    Without `needs_risk`, a file that lacks it is read as it stands.
     """
     given = prediction_file.read(file, layout, needs)
     table, headers = given.table, dict(given.headers)
@@ -28,6 +28,8 @@ def read(
     for name in columns.RESULTS:
         if header := columns.matching(table, [name + suffix], name):
             headers[name] = header
+    if "risk" not in headers and not needs_risk:
+        return given
     if "risk" not in headers:
         raise UserError(f"{file} has no 'risk' column: make a ranked file with `bcare rank`.")
     found = {}
@@ -72,7 +74,8 @@ def _stale(given: Predictions, risk: pd.Series) -> list[str]:
     if given.evidence is None:
         return []
     predicted = given.labels.indices(given.tidy["prediction"])
-    differs = risk.index[np.abs(scores.risk(given.evidence, predicted) - risk) > 0.02]
+    gap = np.abs(scores.risk(given.evidence, predicted.clip(min=0)) - risk)
+    differs = risk.index[(gap > 0.02) & (predicted >= 0)]
     return [
         f"In {len(differs):,} of the rows, first in row {row}, the risk does not follow from the "
         f"evidence and the column {given.headers['prediction']!r}"

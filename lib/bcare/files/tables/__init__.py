@@ -1,7 +1,7 @@
 """Users' tables: CSV, TSV, xlsx, JSON Lines and Parquet, with every cell read as text."""
 
 from bcare.files.tables.cells import key, numbers, refuse
-from bcare.files.tables.reading import read
+from bcare.files.tables.reading import Frame, read
 from bcare.files.tables.writing import check_destination, write
 
-__all__ = ["check_destination", "key", "numbers", "read", "refuse", "write"]
+__all__ = ["Frame", "check_destination", "key", "numbers", "read", "refuse", "write"]

@@ -6,8 +6,10 @@ import json
 import warnings
 import zipfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,35 +18,52 @@ from bcare.errors import UserError
 from bcare.files.tables.cells import key, quoted, unguarded
 
 # The most megabytes in a file. The packed formats grow several times over in memory.
-MEGABYTES = {".xlsx": 50, ".parquet": 200}
+MEGABYTES = {".xlsx": 50, ".xlsm": 50, ".parquet": 200}
 TEXT_MEGABYTES = 500
 # The header is looked for in this many rows.
 HEADER_ROWS = 50
+MOST_COLUMNS = 1000  # of a workbook, in which one far cell widens every row
 
 Rows = Iterable[Sequence[str]]
 
 
-def read(path: Path | str, expect: Collection[str], encoding: str = "utf-8") -> pd.DataFrame:
+@dataclass(frozen=True)
+class Frame:
+    """A data frame in a file's place."""
+
+    frame: pd.DataFrame
+
+    def __str__(self) -> str:
+        return "The table"
+
+
+def read(
+    path: Path | str | Frame, expect: Collection[str], encoding: str = "utf-8"
+) -> pd.DataFrame:
     """A file's cells as text, without blank rows, indexed by the row number that a person sees.
 
     The header is the first row with the most of the column names in `expect`, so it may have a
     title above it. A file with an unfamiliar suffix is read as delimited text.
     """
+    if isinstance(path, Frame):
+        return _trimmed(_as_text(path.frame), path, keeps_rows=True)
     path, wanted = Path(path).expanduser(), {key(name) for name in expect}
     suffix = path.suffix.lower()
     if not path.is_file():
         raise UserError(f"There is no file {path}: check its name and folder.")
-    if suffix in (".xls", ".ods", ".numbers", ".json", ".gz", ".zip"):
+    if suffix in (".xls", ".xlsb", ".ods", ".numbers", ".json", ".gz", ".zip"):
         raise UserError(f"{path} cannot be read: save it as CSV, TSV, xlsx, JSON Lines or Parquet.")
     if path.stat().st_size > (most := MEGABYTES.get(suffix, TEXT_MEGABYTES)) * 10**6:
         raise UserError(f"{path} is over the limit of {most} MB for its format: split it.")
+    with path.open("rb") as file:  # a file that says what it is, as ours do, is believed
+        is_marked = file.read(3) == codecs.BOM_UTF8
     try:
-        encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+        encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" or is_marked else encoding
         "".encode(encoding)
     except LookupError:
         raise UserError(f"There is no encoding {encoding!r}: try cp1252 or utf-16.") from None
     try:
-        if suffix == ".xlsx":
+        if suffix in (".xlsx", ".xlsm"):
             table = _workbook(path, wanted)
         elif suffix == ".parquet":
             table = _parquet(path)
@@ -60,9 +79,9 @@ def read(path: Path | str, expect: Collection[str], encoding: str = "utf-8") -> 
     return _trimmed(table, path)
 
 
-def _trimmed(table: pd.DataFrame, path: Path) -> pd.DataFrame:
+def _trimmed(table: pd.DataFrame, path: object, keeps_rows: bool = False) -> pd.DataFrame:
     """A table without blank rows and unnamed empty columns, and with distinct column names."""
-    columns, is_filled = {}, pd.Series(False, index=table.index)
+    columns, is_filled = {}, pd.Series(keeps_rows, index=table.index)
     for position, (header, cells) in enumerate(table.items(), 1):
         name, filled = " ".join(str(header).split()), cells.str.strip() != ""
         if name in columns:
@@ -100,7 +119,10 @@ def _framed(rows: Rows, above: int) -> pd.DataFrame:
                 if "".join(row[width:]).strip():
                     raise UserError(
                         f"Row {start + position} has {len(row)} cells, but the header has {width}: "
-                        "put quotes around any cell that holds the separator."
+                        + "if the first cell is a row name, as R writes it, give it a name in the "
+                        "header; else "
+                        * (len(row) == width + 1 and start + position == above + 2)
+                        + "put quotes around any cell that holds the separator."
                     )
                 block[position] = [*row[:width], *[""] * (width - len(row))]
         blocks.append(pd.DataFrame(block, index=range(start, start + len(block)), dtype=str))
@@ -148,6 +170,9 @@ def _delimited(path: Path, wanted: set[str], encoding: str) -> pd.DataFrame:
         if separator != "\t":
             raise
         # Stance benchmarks are tab-separated with no quoting, and a tweet may open with a quote.
+        # That cannot be so if the header is quoted, and the quotes would then join its names.
+        if '"' in opening[found[separator][1]]:
+            raise
         table = _framed(rows(quoting=False), found[separator][1])
     return table.apply(unguarded).set_axis(unguarded(pd.Series(table.columns, dtype=str)), axis=1)
 
@@ -166,13 +191,29 @@ def _text(value: object) -> str:
 
 def _workbook(path: Path, wanted: set[str]) -> pd.DataFrame:
     import openpyxl
+    from openpyxl.utils.escape import unescape
 
-    def sheets(results: bool) -> dict[str, list[list[str]]]:
+    def shown(cell: Any, results: bool) -> str | None:
+        """A cell's text. For a formula, that is its result, or None if it was never run."""
+        if cell.value is None:
+            return None if results and cell.data_type == "n" else ""
+        # An array formula is an object, and Excel writes a control character as _x000D_.
+        text = _text(getattr(cell.value, "text", cell.value))
+        return unescape(text) if "_x" in text else text
+
+    def cells(row: Sequence[Any], results: bool) -> list[Any]:
+        """A row without its blank end, which one stray space can make 16,384 cells long."""
+        end = len(row)
+        while end and not results and not _text(row[end - 1].value).strip():
+            end -= 1
+        return [shown(cell, results) for cell in row[: width if results else end]]
+
+    def sheets(results: bool) -> dict[str, list[list[Any]]]:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(file, read_only=True, data_only=results)
             for sheet in book.worksheets:
                 sheet.reset_dimensions()  # some programs write a wrong size
-            return {s.title: [list(map(_text, row)) for row in s.values] for s in book.worksheets}
+            return {s.title: [cells(row, results) for row in s.rows] for s in book.worksheets}
 
     try:
         typed = sheets(results=False)
@@ -183,13 +224,19 @@ def _workbook(path: Path, wanted: set[str]) -> pd.DataFrame:
     if rivals and found[best][0] > 2:
         raise UserError(f"{path} has a table on both {best!r} and {rivals[0]!r}: keep one sheet.")
     rows = typed[best]
+    width = max(map(len, rows), default=0)
     if any(cell.startswith("=") for row in rows for cell in row):
         # A formula stands for its result. One that was never run is a text that began with "=".
         rows = [
-            [result or cell for result, cell in zip(results, row, strict=True)]
+            [cell if result is None else result for result, cell in zip(results, row, strict=False)]
             for results, row in zip(sheets(results=True)[best], rows, strict=True)
         ]
-    width = max(map(len, rows), default=0)
+    if width > MOST_COLUMNS:
+        row = 1 + max(range(len(rows)), key=lambda i: len(rows[i]))
+        raise UserError(
+            f"Row {row} of {path} reaches column {width:,}, past the limit of {MOST_COLUMNS:,}: "
+            "clear the cells to the right of the table."
+        )
     return _framed(([*row, *[""] * (width - len(row))] for row in rows), found[best][1])
 
 
@@ -214,9 +261,17 @@ def _parquet(path: Path) -> pd.DataFrame:
         frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
     except pyarrow.ArrowException as error:
         raise UserError(f"{path} is not a Parquet file: save it again as one.") from error
+    return _as_text(frame).set_axis(pd.RangeIndex(1, len(frame) + 1))
+
+
+def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
+    """A frame's cells as text, under its own index if that tells its rows apart."""
+    is_usable = frame.index.nlevels == 1 and frame.index.is_unique
+    index = frame.index.rename(None) if is_usable else pd.RangeIndex(len(frame))
     # An index with a name is a column, such as the ids.
-    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+    named = [name for name in frame.index.names if name is not None and name not in frame]
+    frame = frame.reset_index(named or None, drop=not named).reset_index(drop=True)
     texts = frame.apply(
         lambda x: x.map(_text, na_action="ignore") if x.dtype == object else x.astype(str)
     )
-    return texts.astype(str).fillna("").set_axis(frame.index + 1)
+    return texts.astype(str).fillna("").set_axis(index)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,6 +16,8 @@ from bcare.files.tables.cells import guarded
 
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
 SHEET_ROWS, CELL_CHARACTERS = 1_048_575, 32_767
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_ESCAPE = re.compile("_(?=x[0-9A-Fa-f]{4}_)")  # what a workbook would read as a character's code
 
 
 def check_destination(path: Path | str, sources: Iterable[Path | str] = ()) -> Path:
@@ -30,11 +33,23 @@ def check_destination(path: Path | str, sources: Iterable[Path | str] = ()) -> P
     return path
 
 
+def check_size(frame: pd.DataFrame, suffix: str) -> None:
+    """Refuse a frame that a file with this suffix cannot hold."""
+    longest = (cells.astype(str).str.len().max() for _, cells in frame.items())
+    if suffix.lower() == ".xlsx" and (
+        len(frame) > SHEET_ROWS or any(length > CELL_CHARACTERS for length in longest)
+    ):
+        raise UserError(
+            f"A workbook holds {SHEET_ROWS:,} rows, and {CELL_CHARACTERS:,} characters in a cell: "
+            "write CSV or Parquet instead."
+        )
+
+
 def write(frame: pd.DataFrame, path: Path | str | None, sources: Iterable[Path | str] = ()) -> None:
     """Write a frame in the format of the path's suffix. With no path, CSV to standard output."""
     if path is None:
         sys.stdout.flush()
-        _delimited(frame, sys.stdout.buffer, ",")
+        _delimited(frame, sys.stdout.buffer, ",", "utf-8")
         sys.stdout.buffer.flush()
         return
     path = check_destination(path, sources)
@@ -50,29 +65,27 @@ def write(frame: pd.DataFrame, path: Path | str | None, sources: Iterable[Path |
                     draft, orient="records", lines=True, force_ascii=False, double_precision=15
                 )
             case suffix:
-                _delimited(frame, draft, "\t" if suffix == ".tsv" else ",")
+                # Without a byte-order mark, Excel garbles accents.
+                _delimited(frame, draft, "\t" if suffix == ".tsv" else ",", "utf-8-sig")
 
 
-def _delimited(frame: pd.DataFrame, file: Path | IO[bytes], separator: str) -> None:
+def _delimited(frame: pd.DataFrame, file: Path | IO[bytes], separator: str, encoding: str) -> None:
     safe = frame.copy(deep=False)
     for name in frame.select_dtypes(exclude=["number", "bool"]):
         # The csv module leaves a lone carriage return unquoted, which would end the row.
         cells = frame[name].astype(str).fillna("").str.replace("\r\n", "\n")
         safe[name] = guarded(cells.str.replace("\r", "\n"))
     header = list(guarded(pd.Series(frame.columns, dtype=str)))
-    safe.to_csv(file, sep=separator, header=header, index=False, lineterminator="\n")
+    safe.to_csv(
+        file, sep=separator, header=header, index=False, lineterminator="\n", encoding=encoding
+    )
 
 
 def _workbook(frame: pd.DataFrame, path: Path) -> None:
     from openpyxl import Workbook
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+    from openpyxl.cell.cell import WriteOnlyCell
 
-    longest = (cells.astype(str).str.len().max() for _, cells in frame.items())
-    if len(frame) > SHEET_ROWS or any(length > CELL_CHARACTERS for length in longest):
-        raise UserError(
-            f"A workbook holds {SHEET_ROWS:,} rows, and {CELL_CHARACTERS:,} characters in a cell: "
-            "write CSV or Parquet instead."
-        )
+    check_size(frame, ".xlsx")
     book = Workbook(write_only=True)
     sheet = book.create_sheet("bcare")
     sheet.freeze_panes = "A2"
@@ -82,7 +95,7 @@ def _workbook(frame: pd.DataFrame, path: Path) -> None:
             return None
         if not isinstance(value, str) and value not in (math.inf, -math.inf):
             return value
-        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", str(value)))
+        text = WriteOnlyCell(sheet, _ESCAPE.sub("_x005F_", _NOT_XML.sub("\ufffd", str(value))))
         text.data_type, text.number_format = "s", "@"
         return text
 

@@ -22,6 +22,11 @@ class Checkpoint:
     classifier: bool = False
 
     @property
+    def may_have_changed(self) -> bool:
+        """Whether an earlier release may have asked it wrongly. It did no pinned model."""
+        return self.causal and self.name not in _pinned()
+
+    @property
     def revision(self) -> str | None:
         """The `revision` argument for transformers."""
         return None if Path(self.name).is_dir() else self.version

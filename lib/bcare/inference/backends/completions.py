@@ -29,6 +29,10 @@ class Unusable(Exception):
         self.retry = retry
 
 
+class Spent(Unusable):
+    """An answer that ran out of tokens."""
+
+
 def dig(value: Any, *path: str | int) -> Any:
     """The part of a JSON value at `path`, or None, since any level of an answer may be null."""
     try:
@@ -44,22 +48,34 @@ def bodies(model: str, request: Request) -> list[dict[str, Any]]:
     message = request.prompt.message
     body: dict[str, Any] = {"model": model, "messages": [{"role": "user", "content": message}]}
     if isinstance(request, Score):
-        body |= {"temperature": 0.0, "top_p": 1.0, "max_tokens": LABEL_TOKENS}
+        body |= {"temperature": 0.0, "max_tokens": LABEL_TOKENS}
         return [body | {"logprobs": True, "top_logprobs": TOP_LOGPROBS}]
-    body |= {name: getattr(request, name) for name in ("temperature", "top_p", "max_tokens")}
+    body |= {"temperature": request.temperature, "max_tokens": request.max_tokens}
     if request.schema:
-        schema = {"name": "ratings", "strict": True, "schema": json.loads(request.schema)}
+        schema = {"name": "ratings", "strict": True, "schema": _portable(request.schema)}
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
     else:
         body |= {"logprobs": True, "top_logprobs": 1}
     if request.temperature == 0:
         return [body] * request.samples
+    # A server's own top-k and min-p would cut the tail that the samples are meant to show.
+    body |= {"top_p": request.top_p, "top_k": 0, "min_p": 0.0}
     # Seeding from the message too keeps different prompts from sharing their random numbers.
     seeds = (int(digest([request.seed, i, message])[:7], 16) for i in range(request.samples))
     return [body | {"seed": seed} for seed in seeds]
 
 
-def read(request: Request, completion: Any) -> Reply:
+def _portable(schema: str) -> dict[str, Any]:
+    """A rating's schema without bounds, which some servers refuse. Replies are checked anyway."""
+    found: dict[str, Any] = json.loads(schema)
+    for rule in found.get("properties", {}).values():
+        low, high = rule.pop("minimum", None), rule.pop("maximum", None)
+        if rule.get("type") == "integer" and None not in (low, high):
+            rule["enum"] = list(range(low, high + 1))
+    return found
+
+
+def read(request: Request, completion: Any, budget: int | None = None) -> Reply:
     """One completion as a reply, in which every value but `truncated` is a list.
 
     The reply keeps the raw answer in `texts`, and who gave it in `served_by`.
@@ -79,8 +95,8 @@ def read(request: Request, completion: Any) -> Reply:
     except Unusable as error:
         if ending != "length" or not error.retry:
             raise
-        budget = LABEL_TOKENS if isinstance(request, Score) else request.max_tokens
-        raise Unusable(
+        budget = budget or (LABEL_TOKENS if isinstance(request, Score) else request.max_tokens)
+        raise Spent(
             f"the model used its budget of {budget} tokens without finishing an answer, as one "
             "that reasons first will"
         ) from None

@@ -1,14 +1,39 @@
 """Prompts and answer options as token ids."""
 
 import functools
+import re
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import date
 from typing import Any
 
 from bcare.errors import UserError
 from bcare.inference.calls import Prompt
 
 _SLOT = "\x00"
+# Some templates write today's date, which would change results from one day to the next.
+_TODAY = date(2026, 1, 1)
+
+
+def _framing(tokenizer: Any) -> tuple[str, str, list[str]]:
+    """What a chat template puts before a message and before its answer, and the `corrections`."""
+    # Only the user role is asked in, since some templates refuse a system message.
+    turns = [{"role": role, "content": _SLOT} for role in ("user", "assistant")]
+
+    def page(count: int, **options: Any) -> list[str]:
+        options |= {"tokenize": False, "add_generation_prompt": count == 1}
+        return str(tokenizer.apply_chat_template(turns[:count], **options)).split(_SLOT)
+
+    template = tokenizer.get_chat_template()
+    dated = re.sub(
+        r"strftime_now\((['\"])(.*?)\1\)", lambda x: repr(format(_TODAY, x[2])), template
+    )
+    fixed = {"enable_thinking": False, "chat_template": dated}
+    (head, asked), (_, answered, *_) = page(1, **fixed), page(2, **fixed)
+    # A whole answer shows what comes before its first word: a space, or reasoning that is over.
+    tail = asked if asked.startswith(answered) and "<think>" not in asked[-9:] else answered
+    is_new = [head, tail] != page(1) or not tail.endswith(("\n", " "))
+    return head, tail, ["template"] * (is_new or dated != template)
 
 
 class Encoder:
@@ -18,11 +43,13 @@ class Encoder:
         self.tokenizer, self.causal, self.context = tokenizer, causal, context
         self.chat = causal and tokenizer.chat_template is not None
         self._head, self._tail = "", "\n" if causal else ""
+        # What sets these ids apart from those that releases made before they followed the template.
+        self.corrections: list[str] = []
         if self.chat:
-            # Only the user role is used, since some templates refuse a system message.
-            turn = [{"role": "user", "content": _SLOT}]
-            page = tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True)
-            self._head, self._tail = page.split(_SLOT)
+            self._head, self._tail, self.corrections = _framing(tokenizer)
+        # Some tokenizers split a run of line ends differently once a word follows it.
+        ending = self._ids(self._tail)
+        self._loose = " " if self._ids(self._tail + "A")[: len(ending)] == ending else " \n"
         added = map(str, tokenizer.added_tokens_decoder.values())
         self._control = [token for token in added if token.startswith(("<", "["))]
         self.option = functools.cache(self._option)
@@ -30,16 +57,19 @@ class Encoder:
     def _ids(self, text: str, special: bool = False) -> list[int]:
         return list(self.tokenizer(text, add_special_tokens=special, verbose=False)["input_ids"])
 
-    def _closing(self, prompt: Prompt) -> str:
-        return self._tail + prompt.lead if self.causal else ""
+    def _closing(self, prompt: Prompt) -> tuple[str, str]:
+        """What follows the message, and the gap after that, which is a part of the answer."""
+        closing = self._tail + prompt.lead if self.causal else ""
+        anchor = closing.rstrip(self._loose)
+        needs_space = anchor == closing and prompt.lead and not closing.endswith("\n")
+        return anchor, " " if needs_space else closing[len(anchor) :]
 
     def _page(self, prompt: Prompt) -> str:
         message = prompt.message
         for token in self._control if "<" in message or "[" in message else ():
             # A space keeps a text that spells a control token, such as </s>, from acting as one.
             message = message.replace(token, f"{token[0]} {token[1:]}")
-        # A trailing space belongs to the answer's first token.
-        return self._head + message + self._closing(prompt).rstrip(" ")
+        return self._head + message + self._closing(prompt)[0]
 
     def _wholes(self, prompts: Sequence[Prompt]) -> list[list[Any]]:
         # A template has its own start token.
@@ -78,7 +108,7 @@ class Encoder:
         """Each option's ids as the continuation of this prompt."""
         if not self.causal:
             return [self.option("", "", option) for option in options]
-        anchor, gap = ("\n", "") if self._closing(prompt).endswith("\n") else (":", " ")
+        anchor, gap = self._closing(prompt)
         return [self.option(anchor, gap, option) for option in options]
 
     def _option(self, anchor: str, gap: str, option: str) -> list[int]:

@@ -8,6 +8,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from multiprocessing.pool import ThreadPool
 from queue import SimpleQueue
@@ -16,13 +17,18 @@ from urllib.parse import urlsplit
 
 from bcare.errors import UserError
 from bcare.inference.backends import completions
-from bcare.inference.backends.completions import Unusable, dig
-from bcare.inference.calls import TOKENS, Reply, Request
+from bcare.inference.backends.completions import Spent, Unusable, dig
+from bcare.inference.backends.dialect import Dialect, own_fields
+from bcare.inference.cache import digest
+from bcare.inference.calls import TOKENS, Prompt, Reply, Request
 
 ATTEMPTS = 4
 FIRST_WAIT, LONGEST_WAIT = 1.0, 120.0
 # A server that is busy or broken through every attempt of this many calls in a row is down.
 DOWN_AFTER = 16
+# After this many refusals in a row, a harmless request shows whether the texts are the cause.
+SUSPECT_AFTER = 3
+_HARMLESS = Prompt("", "Say hello.", "")
 
 
 class Busy(Unusable):
@@ -31,6 +37,10 @@ class Busy(Unusable):
     def __init__(self, reason: str, wait: float | None = None) -> None:
         super().__init__(reason, retry=True)
         self.wait = wait
+
+
+class Refused(Unusable):
+    """A status such as 400 or 403, which may concern one text or every request."""
 
 
 def address(model: str) -> tuple[str, str]:
@@ -44,12 +54,17 @@ def address(model: str) -> tuple[str, str]:
         raise UserError(
             "Name a model on an endpoint as name@URL, such as llama@http://127.0.0.1:8080/v1."
         ) from None
-    if "@" in url.netloc or "?" in found[2] or "#" in found[2]:
+    base, mark, query = found[2].partition("?")
+    if (
+        "@" in url.netloc
+        or "#" in base
+        or not re.fullmatch(r"(\?api-version=[\w.-]+)?", mark + query)
+    ):
         raise UserError(
             "An endpoint's URL is stored with the results, so it may hold no user name, password, "
-            "query or fragment: put the key in BCARE_API_KEY."
+            "fragment, or query but Azure's api-version: put the key in BCARE_API_KEY."
         )
-    return found[1], found[2].rstrip("/")
+    return found[1], base.rstrip("/") + mark + query
 
 
 def _setting(name: str, default: int) -> int:
@@ -81,7 +96,8 @@ class Endpoint:
 
     @property
     def identity(self) -> dict[str, Any]:
-        return {"model": f"{self.name}@{self.url}"}
+        fields = own_fields()
+        return {"model": f"{self.name}@{self.url}"} | ({"fields": digest(fields)} if fields else {})
 
     @property
     def hardware(self) -> str:
@@ -127,6 +143,7 @@ class _Session:
 
         self.name, self.url = name, url
         self.stopped, self._why, self._busy_calls = threading.Event(), "The run was stopped.", 0
+        self._dialect, self._refusals = Dialect(name, url), 0
         self._key = os.environ.get("BCARE_API_KEY", "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise UserError("BCARE_API_KEY holds a character that no key has: set it again.")
@@ -136,8 +153,12 @@ class _Session:
             ["OpenAI-Organization", "OpenAI-Project", *custom], openai.Omit()
         )
         self._headers["Authorization"] = f"Bearer {self._key}" if self._key else openai.Omit()
+        base, _, version = url.partition("?api-version=")
+        if version and self._key:  # on these URLs, Azure takes a bearer's token to be no API key
+            self._headers |= {"Authorization": openai.Omit(), "api-key": self._key}
         self.client = openai.OpenAI(
-            base_url=url,
+            base_url=base,
+            default_query={"api-version": version} if version else None,
             api_key="unused",
             max_retries=0,  # the client cannot see an error sent with status 200, or a bad rating
             timeout=openai.Timeout(_setting("BCARE_TIMEOUT", 120), connect=10),
@@ -150,10 +171,13 @@ class _Session:
         try:
             bodies = completions.bodies(self.name, request)
             reply = completions.merged([self._sample(request, body, tokens) for body in bodies])
-            self._busy_calls = 0
+            self._busy_calls = self._refusals = 0
         except Unusable as error:
             reply = {"failure": str(error)}
             self._busy_calls = self._busy_calls + 1 if isinstance(error, Busy) else 0
+            self._refusals += isinstance(error, Refused)
+            if self._refusals >= SUSPECT_AFTER:
+                self._try_harmless(request, tokens)
             if self._busy_calls >= DOWN_AFTER:
                 raise self._stop(
                     f"{self.url} failed {DOWN_AFTER} calls in a row ({error}): run again later, "
@@ -161,15 +185,35 @@ class _Session:
                 ) from None
         return reply | dict(tokens) | {"seconds": time.perf_counter() - start}
 
-    def _sample(self, request: Request, body: dict[str, Any], tokens: Counter[str]) -> Reply:
+    def _try_harmless(self, request: Request, tokens: Counter[str]) -> None:
+        """Stop the run if the server refuses this kind of request whatever its text."""
+        self._refusals, harmless = 0, replace(request, prompt=_HARMLESS)
+        try:
+            self._sample(harmless, completions.bodies(self.name, harmless)[0], tokens)
+        except Refused as error:
+            raise self._stop(
+                f"{self.url} refuses every request, whatever its text ({error}): mend that, and "
+                "try it with `bcare check`."
+            ) from None
+        except Unusable:
+            pass  # it was answered, if not usefully
+
+    def _sample(self, request: Request, plain: dict[str, Any], tokens: Counter[str]) -> Reply:
         attempt = 1
         while not self.stopped.is_set():
+            body = self._dialect.body(plain)
             try:
                 completion = self._post(body)
                 counts = {name: dig(completion, "usage", name) for name in TOKENS}
                 tokens.update({name: n for name, n in counts.items() if type(n) is int})
-                return completions.read(request, completion)
+                budget = body.get("max_completion_tokens", body.get("max_tokens"))
+                return completions.read(request, completion, budget)
             except Unusable as error:
+                if isinstance(error, Refused) and self._dialect.gives_way(body, str(error)):
+                    continue
+                is_rating = isinstance(error, Spent) and getattr(request, "schema", None)
+                if is_rating and self._dialect.makes_room(body):
+                    continue
                 if not error.retry or attempt == ATTEMPTS:
                     raise
                 if isinstance(error, Busy):
@@ -215,12 +259,13 @@ class _Session:
 
     def _fault(self, status: int, problem: Any, wait: float | None = None) -> Exception:
         """What an error means: try again, fail this row, or stop the run."""
+        problem = dig(problem, 0, "error") or problem  # Gemini sends a list of errors
         said = str(dig(problem, "message") or problem or "no reason given")
         said = said.replace(self._key, "[key]") if self._key else said
-        reason = f"error {status}: {' '.join(said.split())[:200].rstrip('.')}"
+        reason = f"error {status}: {' '.join(said.split())[:400].rstrip('.')}"
         if status == 401:  # its text may quote a part of the key
             return self._stop(f"{self.url} wants a valid key: set BCARE_API_KEY to one.")
-        if status == 402:
+        if status == 402 or "insufficient_quota" in (dig(problem, "code"), dig(problem, "type")):
             return self._stop(f"{self.url} wants payment ({reason}): add credit and run again.")
         if status in (404, 405, 501) or status < 400:
             return self._stop(
@@ -228,7 +273,7 @@ class _Session:
                 "the URL, which usually ends in /v1."
             )
         if status not in (408, 429) and status < 500:
-            return Unusable(reason)  # an over-long or moderated text spoils only its own row
+            return Refused(reason)  # an over-long or moderated text spoils only its own row
         if wait and wait > LONGEST_WAIT:
             return self._stop(f"{self.url} asks for a wait of {wait:,.0f} seconds: run again then.")
         return Busy(reason, wait)

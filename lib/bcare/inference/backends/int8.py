@@ -1,8 +1,6 @@
 """Teacher forcing for T5 models in int8, through CTranslate2: the fast path on a CPU."""
 
 import contextlib
-import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -57,14 +55,10 @@ class Int8Network:
 
 
 def _convert(checkpoint: Checkpoint, folder: Path) -> None:
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    draft = Path(tempfile.mkdtemp(dir=folder.parent))
-    try:
+    with paths.draft_folder(folder.parent) as draft:
         converter = ctranslate2.converters.TransformersConverter(
             checkpoint.name, revision=checkpoint.revision
         )
         converter.convert(str(draft), quantization="int8", force=True)
         with contextlib.suppress(OSError):  # another process finished first
             draft.rename(folder)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)

@@ -44,12 +44,28 @@ def load(kind: Any, checkpoint: Checkpoint, **options: Any) -> Any:
 
 @functools.cache
 def _encoder(checkpoint: Checkpoint) -> Encoder:
-    tokenizer = load(transformers.AutoTokenizer, checkpoint)
-    config = load(transformers.AutoConfig, checkpoint).get_text_config()
+    whole = load(transformers.AutoConfig, checkpoint)
+    config = whole.get_text_config()
+    # Mistral's larger vocabulary was published with a wrong pattern for splitting text. The
+    # tokenizer of `mistral-common` has no template to read, and is not used.
+    is_mistral = whole.model_type.startswith(("mistral", "ministral", "mixtral", "pixtral"))
+    options = {"mistral_format": False} if is_mistral else {}
+    options |= {"fix_mistral_regex": True} if is_mistral and config.vocab_size > 100_000 else {}
+    tokenizer = load(transformers.AutoTokenizer, checkpoint, **options)
     context = getattr(config, "max_position_embeddings", None) or tokenizer.model_max_length
     if checkpoint.classifier:
         return PairEncoder(tokenizer, config, context)
-    return Encoder(tokenizer, checkpoint.causal, context)
+    encoder = Encoder(tokenizer, checkpoint.causal, context)
+    kinds = set(getattr(config, "layer_types", None) or ["full_attention"])
+    encoder.corrections += ["pattern"] * ("fix_mistral_regex" in options)
+    encoder.corrections += ["cache"] * bool(kinds - {"full_attention", "sliding_attention"})
+    return encoder
+
+
+def corrections(checkpoint: Checkpoint) -> dict[str, list[str]]:
+    """What keeps a model's replies apart from the wrong ones that an earlier release stored."""
+    found = _encoder(checkpoint).corrections if checkpoint.may_have_changed else []
+    return {"corrections": found} if found else {}
 
 
 @functools.lru_cache(maxsize=1)
@@ -68,6 +84,9 @@ def _network(checkpoint: Checkpoint, precision: str, place: str) -> Any:
         return Int8Network(checkpoint, _encoder(checkpoint).tokenizer, torch.get_num_threads())
     causal = checkpoint.causal
     kind = transformers.AutoModelForCausalLM if causal else transformers.AutoModelForSeq2SeqLM
+    config = type(load(transformers.AutoConfig, checkpoint))
+    if causal and config not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        kind = transformers.AutoModelForImageTextToText  # such as Mistral 3, given only text
     # "auto" lets accelerate spread a large model over all the visible GPUs.
     device_map = "auto" if place == "cuda" else place
     options = {"dtype": getattr(torch, precision), "device_map": device_map}
@@ -105,7 +124,7 @@ class LocalModel:
             "model": self.name,
             "revision": self.checkpoint.version,
             "precision": self.precision,
-        }
+        } | corrections(self.checkpoint)
 
     @property
     def hardware(self) -> str:

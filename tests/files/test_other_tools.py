@@ -1,0 +1,167 @@
+"""Files as other tools write them."""
+
+import codecs
+import io
+import json
+import subprocess
+import sys
+import zipfile
+
+import openpyxl
+import pandas as pd
+import pytest
+from openpyxl.worksheet.formula import ArrayFormula
+
+from bcare import UserError
+from bcare.commands import cli
+from bcare.files import tables
+
+E = "evidence_favor,evidence_against,evidence_none"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, content=None, status=0):
+        if content:
+            (tmp_path / arguments[1]).write_text(content, encoding="utf-8")
+        assert cli.main(list(arguments)) == status
+        run.out, run.said = capsys.readouterr()
+        return run.out
+
+    return run
+
+
+def ranked(run, content, *options, name="in.csv"):
+    return pd.read_csv(io.StringIO(run("rank", name, *options, content=content)))
+
+
+def test_the_columns_taken_and_left_are_named_and_a_named_one_is_remembered(run):
+    content = f"id,data,comment,prediction,{E},score_favor\n1,post,remark,FAVOR,3,0,0,0.9\n"
+    ranked(run, content)
+    assert "'comment' as the text" in run.said and "--column ROLE=NAME" in run.said
+    assert "Not used: 'score_favor'" in run.said
+    run("rank", "in.csv", "--column", "text=data", "--out", "out.xlsx")
+    run("queue", "out.xlsx", "--out", "review", "--audit", "0")
+    assert pd.read_csv("review/queue.csv")["text"].tolist() == ["post"]
+
+
+def test_one_escaped_quote_in_rs_tsv_is_refused_by_row(run):
+    rows = [
+        ["text", "prediction", *E.split(",")],
+        ["ok", "FAVOR", *"300"],
+        [r"a \" b", "NONE", *"003"],
+    ]
+    content = "".join("\t".join(f'"{cell}"' for cell in row) + "\n" for row in rows)
+    run("rank", "in.tsv", content=content, status=2)
+    assert "Row 3 " in run.said and "quotation mark" in run.said
+
+
+def test_rs_row_names_are_named_as_the_cause(run):
+    run("rank", "in.csv", content=f"prediction,{E}\n1,FAVOR,3,0,0\n", status=2)
+    assert "row name, as R writes it" in run.said
+
+
+@pytest.mark.parametrize("missing", ["NA", "#NULL!", "-1"])
+def test_missing_gold_counts_as_unlabelled(run, missing):
+    content = f"prediction,gold,risk,{E}\nFAVOR,FAVOR,-3,3,0,0\nFAVOR,{missing},-3,3,0,0\n"
+    result = json.loads(run("evaluate", "in.csv", "--json", content=content))
+    assert (result["n"], result["unlabelled"]) == (1, 1) and "unlabelled" in run.said
+    run("learn", "in.csv", "--out", "model.json")
+    assert "from 1 rows" in run.said and "unlabelled" in run.said
+
+
+def test_a_pipelines_labels_and_probabilities_are_both_used(run):
+    codes = ["--labels", "0=AGAINST,1=FAVOR,2=NONE"]
+    content = f"prediction,prob_0,prob_1,prob_2,{E}\nLABEL_1,0.25,0.5,0.25,3,0,0\n"
+    assert ranked(run, content, *codes)[["prediction", "priority"]].iloc[0].tolist() == [
+        "FAVOR",
+        -1.5,
+    ]
+    run("rank", "in.csv", *codes, content=content.replace("LABEL_1", "LABEL_7"), status=2)
+    assert codes[1] not in run.said and "no such code" in run.said
+
+
+def test_tidymodels_columns_are_used(run):
+    content = f".pred_class,.pred_FAVOR,.pred_AGAINST,.pred_NONE,{E}\nFAVOR,0.5,0.25,0.25,3,0,0\n"
+    assert ranked(run, content)["priority"].tolist() == [-1.5]
+
+
+def test_a_list_of_one_label_is_that_label(run):
+    row = {"prediction": ["FAVOR"], "evidence_favor": 3, "evidence_against": 0}
+    assert ranked(run, json.dumps(row), name="in.jsonl")["prediction"].tolist() == ["FAVOR"]
+    both = json.dumps(row | {"prediction": ["FAVOR", "AGAINST"]})
+    run("rank", "in.jsonl", content=both, status=2)
+    assert "Row 1" in run.said and "one label" in run.said
+
+
+@pytest.mark.parametrize("odd", ["NO_LABEL", ""])
+def test_a_row_that_got_no_label_can_be_kept_on_top_and_reviewed(run, odd):
+    content = f"text,prediction,{E}\na,**None**,0,0,3\nb,{odd},3,0,0\nc,AGAINST,3,0,0\n"
+    run("rank", "in.csv", content=content, status=2)
+    assert "--keep-unlabelled" in run.said
+    run("rank", "in.csv", "--keep-unlabelled", "--budget", "2", "--out", "out.csv")
+    rows = pd.read_csv("out.csv")
+    assert rows["text"].tolist() == ["b", "c", "a"] and "no label" in rows["flag"][0]
+    run("queue", "out.csv", "--out", "review", "--audit", "0")
+    pd.read_csv("review/queue.csv").assign(decision="FAVOR").to_csv("review/queue.csv")
+    run("report", "review", "--out", "done.csv")
+    assert pd.read_csv("done.csv")["corrected"].tolist() == ["FAVOR", "FAVOR", "NONE"]
+
+
+def test_a_row_per_annotator_is_named_as_the_cause(run):
+    rows = "".join(f"7,FAVOR,{gold},3,0,0\n" for gold in ("FAVOR", "NONE", "AGAINST"))
+    run("rank", "in.csv", content=f"id,prediction,gold,{E}\n{rows}", status=2)
+    assert "a row per annotator" in run.said
+
+
+def workbook(path, cells, replacing=()):
+    book = openpyxl.Workbook()
+    for place, value in ({"A1": "id", "B1": "text", "A2": 1} | cells).items():
+        book.active[place] = value
+    book.save(plain := io.BytesIO())
+    with zipfile.ZipFile(plain) as old, zipfile.ZipFile(path, "w") as new:
+        for name in old.namelist():
+            content = old.read(name).replace(b"<v />", b"<v></v>").replace(b"<v/>", b"<v></v>")
+            new.writestr(name, content.replace(*replacing) if replacing else content)
+    return tables.read(path, ["id", "text"])
+
+
+@pytest.mark.parametrize(
+    ("value", "replacing", "expected"),
+    [
+        ('=IF(A2,"","x")', (b'<c r="B2">', b'<c r="B2" t="str">'), ""),
+        ("=never run", (), "=never run"),
+        (ArrayFormula("B2", "=SUM(A2:A2)"), (b"<v></v>", b"<v>1</v>"), "1"),
+        ("two_x000D_\nlines", (), "two\r\nlines"),
+    ],
+)
+def test_a_cell_is_read_as_a_person_sees_it(tmp_path, value, replacing, expected):
+    assert workbook(tmp_path / "in.xlsm", {"B2": value}, replacing)["text"].tolist() == [expected]
+
+
+def test_a_far_cell_widens_nothing(tmp_path):
+    assert list(workbook(tmp_path / "in.xlsx", {"B2": "a", "XFD2": " "})) == ["id", "text"]
+    with pytest.raises(UserError, match="Row 2 .* column 16,384"):
+        workbook(tmp_path / "in.xlsx", {"XFD2": "stray"})
+
+
+def test_what_a_workbook_cannot_spell_does_not_corrupt_it(tmp_path):
+    tables.write(pd.DataFrame({"text": ["a\ufffe\uffff", "_x0041_"]}), tmp_path / "out.xlsx")
+    assert tables.read(tmp_path / "out.xlsx", [])["text"].tolist() == ["a\ufffd\ufffd", "_x0041_"]
+
+
+def test_our_csv_is_marked_and_the_mark_outranks_the_option(tmp_path):
+    tables.write(pd.DataFrame({"id": [1], "text": ["café"]}), tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_bytes().startswith(codecs.BOM_UTF8)
+    assert tables.read(tmp_path / "out.csv", [], "cp1252")["text"].tolist() == ["café"]
+
+
+@pytest.mark.slow
+def test_output_redirected_under_cp1252_is_whole(tmp_path, monkeypatch):
+    rows = "target,prediction,risk,decision\n自転車,FAVOR,1,NONE\n"
+    (tmp_path / "in.csv").write_text(rows, encoding="utf-8")
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    command = [sys.executable, "-m", "bcare", "report", tmp_path / "in.csv", "--by", "target"]
+    assert "自転車" in subprocess.run(command, capture_output=True, check=True).stdout.decode()
