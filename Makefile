@@ -8,6 +8,7 @@ LLAMA_CPP := llama.cpp=9222=cpu*
 CONVERTER := 0.3.38
 LLAMA_SERVER := .tools/llama/bin/llama-server
 GGUF := .tools/SmolLM2-135M-Instruct.gguf
+LABEL_STUDIO := .tools/label-studio/bin/label-studio
 PORT ?= 8080
 
 .PHONY: book live quick test test-full lint lab models record llama llama-server clean
@@ -24,7 +25,7 @@ quick: .venv/.dev
 test: .venv/.dev
 	$(BIN)/pytest -m "not full" $(ARGS)
 
-test-full: .venv/.dev llama _build/html/index.html
+test-full: .venv/.dev llama $(LABEL_STUDIO) _build/html/index.html
 	$(BIN)/pytest -m full $(ARGS)
 
 lint: .venv/.dev
@@ -72,6 +73,11 @@ $(LLAMA_SERVER):
 	@command -v micromamba >/dev/null || { echo "llama-server comes from conda-forge: install micromamba (https://mamba.readthedocs.io) and run make again." >&2; exit 2; }
 	rm -rf .tools/llama
 	micromamba create --quiet --yes --prefix "$(CURDIR)/.tools/llama" --override-channels --channel conda-forge "$(LLAMA_CPP)"
+
+# In an environment of its own, since its requirements clash with ours.
+$(LABEL_STUDIO):
+	$(PYTHON) -m venv .tools/label-studio
+	.tools/label-studio/bin/python -m pip install --quiet --no-compile label-studio==1.23.2
 
 # The converter is unpacked, not installed: its requirements would replace the pinned torch.
 $(GGUF): | .venv/.dev

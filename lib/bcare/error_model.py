@@ -146,34 +146,39 @@ def fit(
     *,
     labels: Sequence[str],
     verifiers: Iterable[str] = (),
+    weights: ArrayLike = 1.0,
 ) -> ErrorModel:
     """The most probable weights, given n error flags. Rows with NaN evidence are left out.
 
-    Draw the rows at random: those at the top of a queue say little about the rest.
+    Draw the rows at random: those at the top of a queue say little about the rest, unless
+    `weights` make up for how they were drawn.
     """
     columns = features(evidence, predicted, probabilities, labels)
     flags, _ = metrics.checked(errors, columns["intercept"])
     design = np.column_stack(list(columns.values()))
     whole = ~np.isnan(design).any(axis=1)
     flags, design = flags[whole], design[whole]
-    weights = _most_probable(design, flags.astype(float), *prior(list(columns)))
-    named = dict(zip(columns, weights.tolist(), strict=True))
+    counts = np.broadcast_to(np.asarray(weights, dtype=float), whole.shape)[whole]
+    fitted = _most_probable(design, flags.astype(float), *prior(list(columns)), counts)
+    named = dict(zip(columns, fitted.tolist(), strict=True))
     origin = tuple(sorted(set(verifiers) - {""})), scale_of(evidence)
     return ErrorModel(tuple(labels), named, len(flags), int(flags.sum()), *origin)
 
 
-def _most_probable(design: Floats, wrong: Floats, mean: Floats, spread: Floats) -> Floats:
+def _most_probable(
+    design: Floats, wrong: Floats, mean: Floats, spread: Floats, counts: Floats
+) -> Floats:
     """Newton's method with step halving. scikit-learn's penalty can only pull toward zero."""
 
     def loss(weights: Floats) -> float:
         logits, distance = design @ weights, (weights - mean) / spread
-        return float(np.logaddexp(0, logits).sum() - wrong @ logits + distance @ distance / 2)
+        return float(counts @ (np.logaddexp(0, logits) - wrong * logits) + distance @ distance / 2)
 
     weights = mean
     for _ in range(100):
         chance = expit(design @ weights)
-        slope = design.T @ (chance - wrong) + (weights - mean) / spread**2
-        curvature = (design.T * chance * (1 - chance)) @ design + np.diag(spread**-2)
+        slope = design.T @ (counts * (chance - wrong)) + (weights - mean) / spread**2
+        curvature = (design.T * counts * chance * (1 - chance)) @ design + np.diag(spread**-2)
         step, current = np.linalg.solve(curvature, slope), loss(weights)
         while loss(weights - step) > current:
             step /= 2

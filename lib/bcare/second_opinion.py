@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike, NDArray
 from bcare.scores import Floats
 
 # Both were chosen on dev rows, in the chapter 12_verifier_strength, which asserts them.
-INSIDE, WEIGHT = 0.5, 0.75
+INSIDE, WEIGHT = 0.75, 0.75
 
 
 def chosen(ranks: ArrayLike, budget: int, count: int, inside: float = INSIDE) -> NDArray[np.bool_]:

@@ -212,11 +212,6 @@ def test_the_log_and_every_sheet_are_merged(review, fresh, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (
-            "item,decision\n2,NONE\n1,NONE",
-            "Item 1 is FAVOR in the log but NONE in row 3 of .*clear",
-        ),
-        ("item,decision\n2,NONE\n2,pro\n1,con", r"Item 1 .*other items in conflict: 2\)"),
         ("item,decision\n21,NONE", "queue.csv: Row 2, column 'item', holds '21'.*items 1 to 20"),
         ("item,decision\n,NONE", "Row 2, column 'item', is empty"),
         ("item,decision\n2,ok", "Row 2, column 'decision', holds 'ok': write one of FAVOR"),
@@ -264,7 +259,11 @@ def test_from_the_queue_to_the_report(file, ranked, truth, tmp_path, capsys):
     done = ["--decisions", tmp_path / "done.csv"]
     run("report", folder, *done, "--by", "Kind", "--by", "target", "--json", "--out", out)
     report, corrected = json.loads(capsys.readouterr().out), tables.read(out, ["id"])
-    assert corrected[list(ranked.table)].equals(ranked.table)
+    assert (
+        corrected[list(ranked.table)]
+        .drop(columns="review")
+        .equals(ranked.table.drop(columns="review"))
+    )
     seen, wrong = corrected["item"] != "0", corrected["prediction"] != corrected["gold"]
     assert corrected["corrected"].equals(corrected["gold"].where(seen, corrected["prediction"]))
     hits = (wrong & (corrected["stratum"] == "audit")).sum()
@@ -337,7 +336,7 @@ def test_format_1_opens_and_a_newer_one_is_refused(tmp_path):
     assert review.rows()["inclusion_probability"].tolist() == [1] * 3 + [0.4] * 5
     assert review.report().progress.labelled == 2
     manifest = json.loads((folder / "review.json").read_text())
-    (folder / "review.json").write_text(json.dumps(manifest | {"format": 2}))
+    (folder / "review.json").write_text(json.dumps(manifest | {"format": 3}))
     with pytest.raises(UserError, match="upgrade bcare"):
         Review.open(folder)
 

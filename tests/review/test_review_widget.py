@@ -115,7 +115,28 @@ def test_a_review_in_jupyterlab(page, lab, review, tmp_path):
     assert "prediction is" in str(frames)
     press("1", then=3)
     press("Control+z", then=2)
+    # These would cut, delete and convert the cell, and move on to where A adds another.
+    for key in ("x", "d", "d", "m", "ArrowDown", "ArrowUp", "b"):
+        page.keyboard.press(key)
+    page.keyboard.press("a")
+    page.keyboard.press("Backspace")  # before the next row has come
+    expect(panel.get_by_role("status")).to_contain_text("Item 1:")
+    page.wait_for_timeout(1000)
+    shows(2)
+    assert review.logged() == {1: "AGAINST"}
+    expect(page.locator(".jp-Notebook .jp-Cell")).to_have_count(1)
     expect(page.locator(".jp-Notebook .jp-CodeCell")).to_have_count(1)
+
+    # A long text says that it goes on, and Arabic starts at the right.
+    text = panel.locator(".bcare-text")
+    gaps = text.evaluate(
+        """box => { box.textContent = "مرحبا\\n".repeat(30); box.dispatchEvent(new Event("scroll"));
+        const range = document.createRange(); range.selectNodeContents(box);
+        const [line, all] = [range.getClientRects()[0], box.getBoundingClientRect()];
+        return [line.left - all.left, all.right - line.right]; }"""
+    )
+    assert gaps[0] > gaps[1]
+    expect(panel).to_contain_text("The text goes on")
 
     # Keys pressed before the next row is shown, or just after, are dropped. So is a held key.
     panel.evaluate(

@@ -1,12 +1,13 @@
 """What a chapter puts on the page: computed sentences, tables, figures, claims and provenance."""
 
+import contextlib
 import difflib
 import functools
 import io
 import json
 import re
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from IPython.display import HTML, Image, Markdown, display
 from bcare import compare, paths, plots, stats
 from bcare.chapter import parameters
 from bcare.chapter.export import Export
+from bcare.errors import UserError
 from bcare.experiment import datasets, own
 from bcare.experiment.study import KEY, Study
 from bcare.inference import models
@@ -92,6 +94,17 @@ def _cell() -> str:
     return str(get_ipython().user_ns["In"][-1])
 
 
+@contextlib.contextmanager
+def advising(parameter_of: Mapping[str, str]) -> Iterator[None]:
+    """Where a refusal advises one of these command-line flags, name the parameter for it too."""
+    try:
+        yield
+    except UserError as error:
+        named = [f"{name} for {flag}" for flag, name in parameter_of.items() if flag in str(error)]
+        hint = f" In this notebook, set the parameter {listed(named)}." * bool(named)
+        raise UserError(f"{error}{hint}") from None
+
+
 def share(budget: float, study: Study) -> float:
     """A budget as a share. A count above 1 is of all the study's rows together."""
     return min(1.0, budget / len(study.rows())) if budget > 1 else float(budget)
@@ -141,7 +154,11 @@ def table(
     """
     for export in _export:
         export.table(frame, _styled(frame, formats, na, "latex"), _cell())
-    page = _styled(frame, formats, na, "html").set_table_attributes('class="dataframe"').to_html()
+    page = (
+        _styled(frame, formats, na, "html")
+        .set_table_attributes('class="dataframe tex2jax_ignore mathjax_ignore"')
+        .to_html()
+    )
     display(HTML(_NUMERIC_CELL.sub(lambda cell: _SIGNED_ZERO.sub("", cell[0]), page)))
 
 

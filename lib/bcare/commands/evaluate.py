@@ -11,12 +11,49 @@ from bcare.errors import UserError
 _AT_RANDOM = "The result holds for the whole file only if those were drawn at random."
 
 
+def _show(table: Any, as_json: bool) -> None:
+    shown = table.to_string(index=False, float_format="{:.3f}".format, na_rep="undefined")
+    print(table.to_json(orient="records", indent=1) if as_json else shown)
+
+
+def _refuse_corrected(given: Any) -> None:
+    if given.headers["gold"] in ("corrected", "decision") and "stratum" in given.table:
+        raise UserError(
+            "A review's rows are not a random sample, and its unreviewed rows are not known to be "
+            "right: name the review's folder in place of this file."
+        )
+
+
+def _outcome(arguments: argparse.Namespace) -> Any:
+    from bcare.review.folder import Review
+
+    return options.outcome(Review.open(arguments.file, encoding=arguments.encoding))
+
+
+def _evaluate_review(arguments: argparse.Namespace) -> None:
+    from bcare.review import weighting
+
+    if arguments.plot or arguments.score or arguments.against or arguments.by:
+        raise UserError(
+            "A review's own order is measured: leave out --plot, --score, --against, --by."
+        )
+    resamples = 1000 if arguments.resamples is None else arguments.resamples
+    table = weighting.evaluate(_outcome(arguments), resamples, arguments.level, arguments.seed)
+    options.tell(
+        ["The audit has too few errors for an interval."] * bool(table["low"].isna().all())
+    )
+    _show(table, arguments.json)
+
+
 def _evaluate(arguments: argparse.Namespace) -> None:
     from bcare.triage import evaluation, reopening
 
+    if arguments.file.is_dir():
+        return _evaluate_review(arguments)
     ranked = reopening.read(
         arguments.file, options.layout(arguments), ["gold"], not arguments.score
     )
+    _refuse_corrected(ranked)
     if arguments.score or arguments.against or arguments.by:
         if arguments.plot:
             raise UserError(
@@ -25,9 +62,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
         names = ("budget", "resamples", "level", "seed", "score", "against", "by")
         table = evaluation.frame(ranked, **{name: getattr(arguments, name) for name in names})
         options.tell(ranked.notes)
-        shown = table.to_string(index=False, float_format="{:.3f}".format, na_rep="undefined")
-        print(table.to_json(orient="records", indent=1) if arguments.json else shown)
-        return
+        return _show(table, arguments.json)
     resamples = evaluation.RESAMPLES if arguments.resamples is None else arguments.resamples
     result = evaluation.evaluate(
         ranked, arguments.budget, resamples, arguments.level, arguments.seed
@@ -65,7 +100,14 @@ def _learn(arguments: argparse.Namespace) -> None:
             raise UserError(
                 f"{arguments.out} is not an earlier model: choose another name."
             ) from None
+    if arguments.file.is_dir():
+        from bcare.review import weighting
+
+        model = weighting.learn(_outcome(arguments))
+        paths.replace(arguments.out, model.dumps())
+        return options.tell([f"Learnt from {model.rows:,} rows, weighted by the review's design."])
     given = prediction_file.read(arguments.file, options.layout(arguments), ["gold"])
+    _refuse_corrected(given)
     known = given.take(
         (given.tidy[["gold", "prediction"]] != "").all(axis=1).to_numpy().nonzero()[0]
     )
@@ -89,7 +131,9 @@ def add(commands: Any) -> None:
     """Add `evaluate` and `learn` to the subcommands."""
     parser = commands.add_parser("evaluate", help="measure a ranking against gold labels")
     add = parser.add_argument
-    add("file", type=Path, metavar="FILE", help="with the columns risk, prediction and gold")
+    add(
+        "file", type=Path, metavar="FILE", help="with risk, prediction and gold; or a review folder"
+    )
     add("--json", action="store_true", help="print JSON, not a table")
     add("--plot", type=Path, metavar="FILE", help="also draw the curves, as PNG, SVG or PDF")
     add("--budget", default="0.2", help="for error capture: a share, or a count (default: 0.2)")
@@ -107,7 +151,12 @@ def add(commands: Any) -> None:
 
     parser = commands.add_parser("learn", help="fit an error probability to some gold labels")
     add = parser.add_argument
-    add("file", type=Path, metavar="FILE", help="a ranked file with gold labels on random rows")
+    add(
+        "file",
+        type=Path,
+        metavar="FILE",
+        help="with gold labels on random rows; or a review folder",
+    )
     add("--out", type=Path, required=True, metavar="FILE.json", help="for `bcare rank --ranker`")
     options.add_layout(parser)
     parser.set_defaults(run=_learn)

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from bcare.files.prediction_file import Layout
+    from bcare.review.folder import Review
+    from bcare.review.outcome import Outcome
 
 
 def add_layout(parser: argparse.ArgumentParser) -> None:
@@ -51,6 +53,22 @@ def layout(arguments: argparse.Namespace) -> "Layout":
         arguments.encoding,
         getattr(arguments, "keep_unlabelled", False),
     )
+
+
+def outcome(review: "Review") -> "Outcome":
+    """A review's outcome, once it has been said what was read for it, and what was left."""
+    found, decided = review.returned(), review.decisions()
+    read = ["the log"] * bool(review.logged()) + ["earlier reviews"] * bool(review.carried())
+    origin = (
+        f"Read: {'; '.join(read + found.read)}"
+        if read + found.read
+        else "Name a sheet saved elsewhere with --decisions"
+    )
+    tell([f"Items decided: {len(decided):,} of {len(review.items):,}. {origin}."])
+    tell(f"Seen and left: {each}." for each in found.left)
+    if sheet := review.write_disputed():
+        tell([f"Some items have two labels: settle them in the decision column of {sheet}."])
+    return review.outcome()
 
 
 def tell(notes: Iterable[str]) -> None:

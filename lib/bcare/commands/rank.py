@@ -15,6 +15,7 @@ def _run(arguments: argparse.Namespace) -> None:
 
     if arguments.out:
         tables.check_destination(arguments.out, filter(None, [arguments.file, arguments.evidence]))
+        tables.check_undecided(arguments.out.expanduser())
     plan = Plan(**{each.name: getattr(arguments, each.name) for each in fields(Plan)})
     layout = options.layout(arguments)
     given = prediction_file.read(arguments.file, layout, ["verifiable"], arguments.evidence)

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -63,13 +64,25 @@ def _plan(arguments: argparse.Namespace) -> None:
 
 
 def _queue(arguments: argparse.Namespace) -> None:
-    from bcare.files import tables
+    started = time.time()
+    from bcare.files import tables, typed
     from bcare.review.folder import Review
 
-    earlier = Review.open(arguments.carry, encoding=arguments.encoding) if arguments.carry else None
+    earlier = [Review.open(each, encoding=arguments.encoding) for each in arguments.carry]
     folder, ranked = arguments.out, _ranked(arguments)
     review = Review.create(
-        folder, ranked, arguments.budget, arguments.audit, arguments.seed, arguments.show
+        folder,
+        ranked,
+        arguments.budget,
+        arguments.audit,
+        arguments.seed,
+        arguments.show,
+        by=arguments.by,
+        minimum=arguments.minimum,
+        reviewers=typed.listed(arguments.reviewers),
+        overlap=arguments.overlap,
+        carry=earlier,
+        since=started,
     )
     notes = [repr(review)]
     if not review.audited and review.budget < review.size:
@@ -78,13 +91,16 @@ def _queue(arguments: argparse.Namespace) -> None:
         notes.append(f"The decision column of {arguments.file} is no part of this review.")
     if earlier:
         notes.append(
-            f"Decisions carried over from {earlier.folder}: {review.carry(earlier):,}. "
-            "The sheets hold only the other items."
+            f"Rows with a decision carried over: {review.carried_rows():,}. The sheets hold only "
+            "the other items."
         )
     elif review.logged() or review.sheets():
         notes.append("This review was already begun, and its decisions are kept.")
+    if arguments.label_studio:
+        notes.append(f"Label Studio's tasks and configuration are in {review.for_label_studio()}.")
+    sheet = folder / ("queue-NAME.xlsx" if arguments.reviewers else "queue.xlsx")
     notes.append(
-        f"Fill in the decision column of {folder / 'queue.xlsx'} or queue.csv from the top, or use "
+        f"Fill in the decision column of {sheet} or its .csv from the top, or use "
         f"bcare.review.widget.Reviewer in JupyterLab. Then run `bcare report {folder}`."
     )
     options.tell(notes)
@@ -123,25 +139,26 @@ def _outcome(arguments: argparse.Namespace) -> "Outcome":
     review = Review.open(path, arguments.decisions, arguments.encoding)
     if arguments.out:
         review.check_destination(arguments.out)
-    outcome = review.outcome()
-    read = ["the log"] * bool(review.logged()) + [each.name for each in review.sheets()]
-    decided = (outcome.decided["decision"] != "").sum()
-    origin = f"Read: {', '.join(read)}" if read else "Name a sheet saved elsewhere with --decisions"
-    options.tell([f"Items decided: {decided:,} of {review.budget:,}. {origin}."])
-    return outcome
+    return options.outcome(review)
+
+
+def _check_own(path: Path, outcome: "Outcome") -> None:
+    """A review does not know which files it came from, so it replaces only its own output."""
+    from bcare.files import tables
+
+    old = tables.read(path, ["corrected", "decision"])
+    if not {"corrected", "decision"} <= {*old}:
+        raise UserError(f"{path} is not an earlier report's file: choose another name.")
+    if (old["decision"] != "").sum() > (outcome.decided["decision"] != "").sum():
+        raise UserError(f"{path} holds more decisions than this review: choose another name.")
 
 
 def _report(arguments: argparse.Namespace) -> None:
     from bcare.files import tables
 
     outcome = _outcome(arguments)
-    # A review does not know which files it came from, so it replaces only its own earlier output.
-    if (
-        arguments.out
-        and arguments.out.exists()
-        and "corrected" not in tables.read(arguments.out, ["corrected", "decision"])
-    ):
-        raise UserError(f"{arguments.out} is not an earlier report's file: choose another name.")
+    if arguments.out and arguments.out.exists():
+        _check_own(arguments.out, outcome)
     report = outcome.report(
         arguments.by, level=arguments.level, method=arguments.method, bound=arguments.bound
     )
@@ -179,8 +196,20 @@ def add(commands: Any) -> None:
     )
     queue.add_argument("--seed", type=int, default=0, help="of the audit and the queue's order")
     queue.add_argument(
-        "--carry", type=Path, metavar="DIR", help="take over an earlier review's decisions"
+        "--carry",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="DIR",
+        help="reuse an earlier review's decisions",
     )
+    queue.add_argument("--by", default="", metavar="COLUMN", help="audit each of its groups")
+    queue.add_argument("--minimum", type=int, metavar="ROWS", help="to audit in each group")
+    queue.add_argument("--reviewers", default="", metavar="A,B", help="deal the items among these")
+    queue.add_argument(
+        "--overlap", type=float, default=0.0, help="the share that goes to two of them"
+    )
+    queue.add_argument("--label-studio", action="store_true", help="also write tasks for that tool")
 
     report.add_argument(
         "file",

@@ -3,11 +3,13 @@
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Self
 
 from bcare import paths
-from bcare.errors import too_new
+from bcare.errors import UserError, too_new
 
 FORMAT = 1
 
@@ -17,22 +19,38 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        is_damaged = error.sqlite_errorname.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+        cure = (
+            "delete it, and its calls will be made again" if is_damaged else "make room on its disk"
+        )
+        raise UserError(
+            f"The cache {path} cannot be used ({error}): {cure}, or name another folder in "
+            "BCARE_WORK."
+        ) from error
+
+
 class Cache:
     """An SQLite file in the work folder. Each `put` is one transaction; processes may share it."""
 
     def __init__(self) -> None:
-        path = paths.work() / "calls.sqlite"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self._db = sqlite3.connect(path, timeout=120)
-        (found,) = self._db.execute("PRAGMA user_version").fetchone()
-        if found > FORMAT:
-            self._db.close()
-            raise too_new(path)
-        if found == 0:
-            self._db.execute(
-                "CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT)"
-            )
-            self._db.execute(f"PRAGMA user_version = {FORMAT}")
+        self._path = paths.work() / "calls.sqlite"
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with _explained(self._path):
+            self._db = sqlite3.connect(self._path, timeout=120)
+            (found,) = self._db.execute("PRAGMA user_version").fetchone()
+            if found > FORMAT:
+                self._db.close()
+                raise too_new(self._path)
+            if found == 0:
+                self._db.execute(
+                    "CREATE TABLE IF NOT EXISTS replies (key TEXT PRIMARY KEY, reply TEXT)"
+                )
+                self._db.execute(f"PRAGMA user_version = {FORMAT}")
 
     def __enter__(self) -> Self:
         return self
@@ -43,11 +61,12 @@ class Cache:
     def get(self, keys: Iterable[str]) -> dict[str, dict[str, Any]]:
         """The stored replies among these keys."""
         query = "SELECT key, reply FROM replies WHERE key IN (SELECT value FROM json_each(?))"
-        rows = self._db.execute(query, [json.dumps(list(keys))])
+        with _explained(self._path):
+            rows = self._db.execute(query, [json.dumps(list(keys))]).fetchall()
         return {key: json.loads(reply) for key, reply in rows}
 
     def put(self, replies: Mapping[str, Mapping[str, Any]]) -> None:
         """Store all of these replies, or none."""
         rows = [(key, json.dumps(reply)) for key, reply in replies.items()]
-        with self._db:
+        with _explained(self._path), self._db:
             self._db.executemany("INSERT OR REPLACE INTO replies VALUES (?, ?)", rows)

@@ -1,6 +1,7 @@
 """Decisions as people write them down, and their merging."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import pandas as pd
@@ -15,11 +16,15 @@ _SKIPS = ("", "skip", "skipped")
 
 
 class Decision(NamedTuple):
-    """An item's label or UNSURE, and the `place` where it is written, in words."""
+    """An item's label or UNSURE, and the `place` where it is written, in words.
+
+    `source` is the same for all the decisions in one column of one sheet.
+    """
 
     item: int
     decision: str
     place: str
+    source: str = ""
 
 
 def meaning(written: str, labels: LabelSet) -> str | None:
@@ -36,9 +41,9 @@ def cure(labels: LabelSet) -> str:
     return f"write one of {labels}, or ? if unsure, or leave it empty"
 
 
-def column(table: pd.DataFrame, labels: LabelSet) -> pd.Series:
+def column(table: pd.DataFrame, labels: LabelSet, header: str = "") -> pd.Series:
     """The `meaning` of each cell in a table's decision column, under that column's name."""
-    header = columns.matching(table, ["decision", "decisions"], "decision")
+    header = header or columns.matching(table, ["decision", "decisions"], "decision")
     if not header:
         raise UserError(
             f"There is no 'decision' column, only {columns.listed(list(table))}: "
@@ -50,8 +55,44 @@ def column(table: pd.DataFrame, labels: LabelSet) -> pd.Series:
     return found.astype(str)
 
 
+@dataclass(frozen=True)
+class Agreement:
+    """Of the `items` that two sources labelled, the `share` that agree, and Fleiss' kappa."""
+
+    items: int
+    share: float
+    kappa: float | None
+
+
+def opinions(decisions: Iterable[Decision]) -> dict[int, list[Decision]]:
+    """Each decided item's labels, which leave out any UNSURE."""
+    found: dict[int, list[Decision]] = {}
+    for each in decisions:
+        found.setdefault(each.item, []).extend([each] * (each.decision != UNSURE))
+    return found
+
+
+def settle(decisions: Iterable[Decision]) -> dict[int, str]:
+    """One decision per item. A label settles an UNSURE, and two different labels make one."""
+    said = {item: {each.decision for each in own} for item, own in opinions(decisions).items()}
+    return {item: labels.pop() if len(labels) == 1 else UNSURE for item, labels in said.items()}
+
+
+def agreement(decisions: Iterable[Decision]) -> Agreement | None:
+    """How well the first two sources of each item agree, if any item has two."""
+    by_source = ({x.source: x.decision for x in own} for own in opinions(decisions).values())
+    pairs = pd.DataFrame([[*each.values()][:2] for each in by_source if len(each) > 1])
+    if pairs.empty:
+        return None
+    from statsmodels.stats.inter_rater import aggregate_raters, fleiss_kappa
+
+    counts, labels = aggregate_raters(pairs.to_numpy(dtype=str))
+    kappa = float(fleiss_kappa(counts)) if len(labels) > 1 else None
+    return Agreement(len(pairs), float((pairs[0] == pairs[1]).mean()), kappa)
+
+
 def merge(decisions: Iterable[Decision]) -> dict[int, str]:
-    """One decision per item. A label settles an UNSURE, but two labels must agree."""
+    """Like `settle`, but two labels must agree."""
     kept: dict[int, Decision] = {}
     conflicts: dict[int, Decision] = {}
     for each in decisions:

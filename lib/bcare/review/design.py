@@ -1,22 +1,29 @@
 """What a review will look at, fixed in advance: the budget's split, the draw and the queue."""
 
 import hashlib
+import math
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import pandas as pd
 
-from bcare import audit
+from bcare import audit, priorities
 from bcare.errors import UserError
 from bcare.files import columns, tables
 from bcare.files.prediction_file import Predictions
-from bcare.review import sheets
+from bcare.review import drawing, sheets
 from bcare.review.outcome import ROLES
 from bcare.triage import ordering
 
 Amount = float | str | None
 # In the stored rows, these go before a header of the file's and before a label.
 FILE, EVIDENCE = "file:", "evidence:"
+_RANKERS = {
+    "bcare": "B-CARE's risk",
+    "combined": "B-CARE's risk plus three times the classifier's doubt",
+    "entropy": "the entropy of the classifier's probabilities",
+}
 
 
 def budget_size(ranked: Predictions, budget: Amount) -> int:
@@ -45,14 +52,26 @@ def audit_size(budget: int, amount: Amount) -> int:
         raise cure from None
 
 
-def rows(ranked: Predictions, riskiest: int, audited: int, seed: int) -> pd.DataFrame:
-    """All that a review keeps of each row. `text` is filled in for the queue's rows only."""
+def rows(
+    ranked: Predictions,
+    riskiest: int,
+    audited: int,
+    seed: int,
+    merges_copies: bool = True,
+    **options: Any,
+) -> pd.DataFrame:
+    """All that a review keeps of each row. `text` is filled in for the queue's rows only.
+
+    The options are those of `drawing.draw`.
+    """
     if "text" not in ranked.headers:
         raise UserError(
             f"There is no 'text' column to review, only {columns.listed(list(ranked.table))}: "
             "add it, or say which it is with --column text=NAME."
         )
-    tidy, drawn = ranked.tidy, audit.draw(ranked.tidy, riskiest, audited, seed)
+    tidy, key = ranked.tidy, drawing.keys(ranked.tidy)
+    apart = key if merges_copies else tidy.index.to_series()
+    drawn = drawing.draw(apart, riskiest, audited, seed, **options).assign(key=key)
     text = tidy["text"].where(drawn["item"] > 0, "")
     evidence = pd.DataFrame(ranked.evidence, tidy.index, list(ranked.labels.names), dtype=float)
     parts = [tidy[list(ROLES)], drawn, text, evidence.add_prefix(EVIDENCE)]
@@ -70,9 +89,23 @@ def shown_columns(ranked: Predictions, names: Sequence[str]) -> list[str]:
 
 def queue(stored: pd.DataFrame, shown: Sequence[str]) -> pd.DataFrame:
     """What a reviewer sees, in the order of the items. Nothing in it marks the audit."""
-    queued = stored[stored["item"] > 0].sort_values("item")
+    queued = stored[stored["item"] > 0].drop_duplicates("item").sort_values("item")
     own = queued.assign(decision="")[list(sheets.COLUMNS)]
     return own.assign(**{header: queued[FILE + header] for header in shown})
+
+
+def ranker(ranked: Predictions) -> str:
+    """The words for what set a ranked file's order, as far as its numbers tell."""
+    known = ranked.tidy["priority"].abs() < math.inf
+    if ranked.evidence is not None and known.any():
+        given = ranked.take(known.to_numpy().nonzero()[0])
+        predicted = given.labels.indices(given.tidy["prediction"])
+        for name, words in _RANKERS.items():
+            if name == "bcare" or given.probabilities is not None:
+                found = priorities.priority(given.evidence, predicted, given.probabilities, name)
+                if (given.tidy["priority"] - found).abs().max() < 1e-3:
+                    return words
+    return "the file's own priority"
 
 
 def fingerprint(frame: pd.DataFrame) -> str:

@@ -1,7 +1,7 @@
 """A ranked file's rows with their decisions: what a report and the corrected file are made from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pandas as pd
@@ -18,11 +18,16 @@ DESIGN = ("stratum", "inclusion_probability", "item")
 
 @dataclass(frozen=True)
 class Outcome:
-    """The file's own `cells` and, row for row, `ROLES`, `DESIGN` and `decision` in `decided`."""
+    """The file's own `cells` and, row for row, `ROLES`, `DESIGN` and `decision` in `decided`.
+
+    A review's also has `reached` and `is_extra` there, and the column by which it is `stratified`.
+    """
 
     cells: pd.DataFrame
     decided: pd.DataFrame
     labels: LabelSet
+    stratified: str = ""
+    origin: wording.Origin = field(default_factory=wording.Origin)
 
     @classmethod
     def of_file(cls, ranked: Predictions) -> "Outcome":
@@ -40,10 +45,14 @@ class Outcome:
         """The result of `report.make`. `by` names columns of the file, in any case or spacing."""
         rows = self.rows()
         # A group that depends on the draw or the decisions would have no valid interval.
-        offered = [name for name in rows if name not in (*DESIGN, "decision")]
-        named = [by] if isinstance(by, str) else by
+        offered = [
+            name for name in rows if name not in (*DESIGN, "decision", "reached", "is_extra")
+        ]
+        named = [by] if isinstance(by, str) else by or [self.stratified] * bool(self.stratified)
         groups = [columns.named(offered, name, "groups") for name in named]
         rows = rows.assign(**{name: rows[name].str.strip() for name in groups if name not in ROLES})
+        raters = sorted(set(self.cells.get(columns.RATED_BY, ())) - {""})
+        options |= {"stratified": self.stratified, "origin": replace(self.origin, verifiers=raters)}
         made = report.make(rows, self.labels.names, by=groups, **options)
         if self._has_queue():
             return made
@@ -55,7 +64,12 @@ class Outcome:
         added = self.decided[[*DESIGN * self._has_queue(), "decision"]].assign(
             corrected=decision.where(decision.isin(self.labels.names), self.decided["prediction"])
         )
-        return pd.concat([columns.beside(self.cells, list(added)), added], axis=1)
+        cells = self.cells
+        if (
+            self._has_queue() and "review" in cells
+        ):  # the queue, audit and all, is what was reviewed
+            cells = cells.assign(review=(self.decided["item"] > 0).astype(str))
+        return pd.concat([columns.beside(cells, list(added)), added], axis=1)
 
     def _has_queue(self) -> bool:
         return bool(self.decided["item"].any())

@@ -32,7 +32,7 @@ class Sitting:
 
     def __init__(self, review: Review, blind: bool = True) -> None:
         self._review, self._blind = review, blind
-        self._in_sheets = {each.item for each in review.written()}
+        self._in_sheets = {each.item for each in review.written()} | set(review.carried())
         self._history = list(review.logged().items())  # (item, decision), with "" for a skip
         self._waiting = list(review.items)
         self._current: int | None = None

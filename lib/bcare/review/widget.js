@@ -21,7 +21,7 @@ function addButton(parent, text, cap, shortcuts, onClick) {
 }
 
 /** Draw the panel. Returns its root, and a function that shows a state. */
-function build(el, choices, act) {
+function build(el, choices, act, signal) {
   el.replaceChildren();
   const root = add(el, "div", "review", {
     tabindex: "0",
@@ -34,8 +34,11 @@ function build(el, choices, act) {
   const bar = add(head, "progress", "", { "aria-label": "Items decided" });
   const row = add(root, "div", "row", { "aria-live": "polite", "aria-atomic": "true" });
   const item = add(row, "div", "item");
-  const target = add(row, "div", "target", { dir: "auto" });
+  const heading = add(row, "div", "target");
+  const caption = add(heading, "span");
+  const target = add(heading, "bdi");
   const text = add(row, "div", "text", { dir: "auto", tabindex: "0" });
+  const more = add(row, "div", "more");
   const hint = add(row, "div", "model");
 
   const actions = new Map();
@@ -57,25 +60,39 @@ function build(el, choices, act) {
   const notice = add(root, "div", "notice", { role: "alert" });
   const last = add(root, "div", "last", { role: "status" });
 
-  root.addEventListener("keydown", (event) => {
+  function cue() {
+    const isCut = text.scrollTop + text.clientHeight < text.scrollHeight - 2;
+    more.textContent = isCut ? "↓ The text goes on: scroll, or press the down arrow." : "";
+  }
+  text.addEventListener("scroll", cue);
+  new ResizeObserver(cue).observe(text);
+
+  // A notebook takes letters and arrows for commands, some of them on the way down to the panel.
+  // So while the focus is here, only Tab, Escape and chords that are not ours go any further.
+  function press(event) {
+    if (!root.contains(event.target)) return;
     const key = event.key.toLowerCase();
     const isChord = event.ctrlKey || event.metaKey || event.altKey;
     const message = actions.get(isChord ? key === "z" && !event.shiftKey && "backspace" : key);
+    if (!message && (isChord || key === "tab" || key === "escape")) return;
+    event.stopImmediatePropagation();
+    const lines = { arrowdown: 1, arrowup: -1 }[key];
+    if (lines) text.scrollBy(0, (lines * text.clientHeight) / 3);
     // A held Enter would click a button again and again.
-    if (message || (event.repeat && key === "enter")) {
-      event.preventDefault();
-      event.stopPropagation();
-    }
+    if (message || lines || (event.repeat && key === "enter")) event.preventDefault();
     if (message && !event.repeat) act(message);
-  });
+  }
+  window.addEventListener("keydown", press, { capture: true, signal });
 
   function show(state) {
     count.textContent = `${state.decided} of ${state.total} decided`;
     Object.assign(bar, { max: state.total, value: state.decided });
     item.textContent = state.row ? `Item ${state.row.item}` : "";
-    target.textContent = state.row?.target ? `Target: ${state.row.target}` : "";
+    caption.textContent = state.row?.target ? "Target: " : "";
+    target.textContent = state.row?.target ?? "";
     text.textContent = state.row ? state.row.text : "Every item is decided, and saved.";
     text.scrollTop = 0;
+    cue();
     hint.textContent = state.row?.model ?? "";
     notice.textContent = state.notice;
     last.textContent = state.last;
@@ -87,13 +104,18 @@ function build(el, choices, act) {
 }
 
 function render({ model, el }) {
-  let panel, state, timer;
+  let panel, state, timer, isWaiting, wantsUndo;
+  const closed = new AbortController();
   const setReady = (isReady) => (panel.root.dataset.ready = isReady);
 
   function act(message) {
-    if (panel.root.dataset.ready !== "true") return;
+    // An undo is about the decision just made, so it is never too early: at worst it waits.
+    if (message.action === "undo" && isWaiting) wantsUndo = true;
+    if (isWaiting || (message.action !== "undo" && panel.root.dataset.ready !== "true")) return;
     if (!(message.action === "undo" ? state.last : state.row)) return;
     setReady(false);
+    isWaiting = true;
+    clearTimeout(timer);
     timer = setTimeout(() => {
       panel.notice.textContent = "Not saved yet: the kernel is busy or has stopped.";
     }, PATIENCE_MS);
@@ -102,11 +124,14 @@ function render({ model, el }) {
 
   function receive(next) {
     state = next;
-    panel ??= build(el, state.choices, act);
+    panel ??= build(el, state.choices, act, closed.signal);
     panel.show(state);
     setReady(false);
     clearTimeout(timer);
     timer = setTimeout(() => setReady(true), SETTLE_MS);
+    isWaiting = false;
+    if (wantsUndo) act({ action: "undo" });
+    wantsUndo = false;
   }
 
   el.textContent = NO_KERNEL;
@@ -114,6 +139,7 @@ function render({ model, el }) {
   model.send({ action: "show" });
   return () => {
     clearTimeout(timer);
+    closed.abort();
     model.off("msg:custom", receive);
   };
 }

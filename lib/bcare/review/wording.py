@@ -4,12 +4,42 @@ import math
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
 from bcare import estimates
 
 _MARKUP = re.compile(r"[^\w\s.,'%/()?-]|(?<![^\W_])_|_(?![^\W_])|\.(?=[^\W\d])")
+
+
+# With fewer labelled rows in its audit, an estimate is mostly luck, and only its range is shown.
+ENOUGH = 30
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How a review's rows were ranked and drawn, and how well its reviewers agree."""
+
+    ranker: str = ""
+    seed: int | None = None
+    agreement: Any = None
+    disputed: int = 0
+    verifiers: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """Its accuracy's limits, its commonest confusions, and the errors among the riskiest rows.
+
+    A confusion is a prediction, the label that it should have been, and how often that was seen.
+    """
+
+    accuracy_low: float
+    accuracy_high: float
+    confusions: list[tuple[str, str, int]]
+    riskiest_labelled: int
+    riskiest_wrong: int
 
 
 @dataclass(frozen=True)
@@ -104,10 +134,51 @@ def outcome(total: pd.Series, level: float) -> str:
         return (
             f"{found} No random sample speaks for the others, so the errors left could be {span}."
         )
-    about = "" if pd.isna(total["estimate"]) else f"an estimated {total['estimate']:,.0f}, with "
+    is_fit = bool(total["audited"] >= ENOUGH and not pd.isna(total["estimate"]))
     return (
-        f"{found} Errors left in the corrected labels: {about}a {_level(level)} interval of {span}."
+        f"Between {low:,} and {high:,} errors are left in the corrected labels, or "
+        f"{_between(low / rows, high / rows)} of all rows, with {_level(level)} confidence."
+        + f" The best single guess is {total['estimate']:,.0f}." * is_fit
+        + f" {found}"
     )
+
+
+def narrowing(total: pd.Series, more: int | None) -> list[str]:
+    """Whether the audit is too small to say much, and what would narrow the range."""
+    small = f"An audit of {_count(total['audited'], 'row')} is too small to say more than that."
+    said = [small] * bool(total["audited"] < ENOUGH and total["method"] in ("exact", "ppi"))
+    said += [f"Auditing about {_count(more, 'more row')} would halve the range."] if more else []
+    return [" ".join(said)] * bool(said)
+
+
+def classifier(found: Classifier) -> str:
+    """How good the classifier was, and how much better than chance the queue."""
+    low, high = found.accuracy_low, found.accuracy_high
+    span = f"{low:.1%}" if low == high else _between(low, high)
+    said = f"The classifier was right on {span} of all rows."
+    if seen := [f"{text(a)} for {text(b)} ({n:,})" for a, b, n in found.confusions]:
+        said += f" In the reviewed rows it most often said {', '.join(seen)}."
+    if found.riskiest_labelled:
+        rate = found.riskiest_wrong / found.riskiest_labelled
+        said += (
+            f" Of the riskiest rows reviewed, {rate:.0%} were wrong, where rows picked at random "
+            f"would give {1 - high:.0%}" + f" to {1 - low:.0%}" * (low != high) + "."
+        )
+    return said
+
+
+def agreement(origin: Origin) -> list[str]:
+    """How well the reviewers agree, and what is still in dispute."""
+    said = []
+    if found := origin.agreement:
+        kappa = "" if found.kappa is None else f" (Fleiss' kappa {found.kappa:.2f})"
+        said.append(
+            f"Of {_count(found.items, 'item')} labelled twice, {found.share:.0%} got the same "
+            f"label{kappa}."
+        )
+    if origin.disputed:
+        said.append(f"Still in dispute, and counted as unsure: {_count(origin.disputed, 'item')}.")
+    return [" ".join(said)] * bool(said)
 
 
 def _limit(bound: Bound, level: float) -> str:
@@ -152,10 +223,27 @@ def _design(progress: Progress) -> str:
 
 
 def methods(
-    progress: Progress, total: pd.Series, used: Collection[str], bound: Bound | None, level: float
+    progress: Progress,
+    total: pd.Series,
+    used: Collection[str],
+    bound: Bound | None,
+    level: float,
+    origin: Origin | None = None,
+    stratified: str = "",
 ) -> str:
     """The paragraph for a paper. `used` holds the methods behind the report's intervals."""
     said = [_design(progress)]
+    if origin and origin.seed is not None:
+        raters = f", with evidence from {' and '.join(map(text, origin.verifiers))}"
+        said += [f"The order was by {origin.ranker}{raters * bool(origin.verifiers)}."] * bool(
+            origin.ranker
+        )
+        said.append(f"The draw had the seed {origin.seed}.")
+    if stratified:
+        said.append(
+            f"Rows that were added to give each {text(stratified)} a minimum count only for their "
+            "own."
+        )
     states = {
         "labelled": progress.labelled,
         "marked unsure": progress.unsure,
@@ -217,9 +305,8 @@ def warnings(progress: Progress, errors: pd.DataFrame, used: pd.Series, method: 
         "drawn at random and say nothing about the others.": progress.outside,
         f"In {_count(blind, 'group')} no audited row has a label, so the limits for any rows below "
         "the threshold are the worst case.": blind,
-        "Some groups have under 10 audited rows, so their estimates are rough: read their "
-        "intervals instead.": (
-            groups["audited"].between(1, 9) & (groups["method"] == "exact")
+        f"Some groups have under {ENOUGH} audited rows, so they get a range and no estimate.": (
+            groups["audited"].between(1, ENOUGH - 1) & (groups["method"] == "exact")
         ).any(),
         "Each interval holds on its own. Among many groups, expect a few to miss.": (
             groups["method"].isin(["exact", "ppi"]).sum() > 1
@@ -239,37 +326,48 @@ def _table(headings: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in cells)
 
 
+def _supported(errors: pd.DataFrame) -> pd.Series:
+    """Whether each line's audit is large enough for an estimate, or needless."""
+    return (errors["audited"] >= ENOUGH) | (errors["method"] == "counted")
+
+
 def _figure(value: float, spec: str) -> str:
-    return "unknown" if pd.isna(value) else format(value, spec)
+    return "–" if pd.isna(value) else format(value, spec)
 
 
 def errors_table(errors: pd.DataFrame, level: float) -> str:
     """Some groups' lines of a report's `errors`."""
-    headings = ["Group", "Rows", "Audited", "Found", "Left", f"{_level(level)} interval", "Method"]
+    headings = ["Group", "Rows", "Audited", "Found", f"Left ({_level(level)} range)", "Best guess"]
     lines = (
         [
             text(line.group),
             *(f"{count:,}" for count in (line.rows, line.audited, line.found)),
-            _figure(line.estimate, ",.0f"),
             f"{line.low:,} to {line.high:,}",
-            line.method,
+            _figure(line.estimate, ",.0f"),
         ]
-        for line in errors.itertuples()
+        for line in errors.assign(
+            estimate=errors["estimate"].where(_supported(errors))
+        ).itertuples()
     )
     return _table(headings, lines)
 
 
-def shares_table(shares: pd.DataFrame, level: float) -> str:
-    """Some lines of a report's `shares`: the whole file's, or some groups'."""
-    headings = ["Group", "Label", "Predicted", "Estimate", f"{_level(level)} interval", "Method"]
+def shares_table(shares: pd.DataFrame, level: float, errors: pd.DataFrame | None = None) -> str:
+    """Some lines of a report's `shares`. Their groups' `errors` say which get an estimate."""
+    if errors is not None:
+        shares = shares.assign(
+            estimate=shares["estimate"].where(
+                shares["group"].isin(errors["group"][_supported(errors)])
+            )
+        )
+    headings = ["Group", "Label", "Predicted", f"True share ({_level(level)} range)", "Best guess"]
     lines = [
         [
             text(line.group),
             text(line.label),
             f"{line.predicted:.1%}",
-            _figure(line.estimate, ".1%"),
             _between(line.low, line.high),
-            line.method,
+            _figure(line.estimate, ".1%"),
         ]
         for line in shares.itertuples()
     ]

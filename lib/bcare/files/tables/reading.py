@@ -47,6 +47,24 @@ def read(
     """
     if isinstance(path, Frame):
         return _trimmed(_as_text(path.frame), path, keeps_rows=True)
+    (table,) = _read(path, expect, encoding, whole=False).values()
+    return _trimmed(table, Path(path).expanduser())
+
+
+def read_whole(
+    path: Path, expect: Collection[str], encoding: str = "utf-8"
+) -> dict[str, pd.DataFrame]:
+    """Like `read`, but passing nothing over: each tab by its title, or else one table under "".
+
+    Rows above the header count too, since a sort may have put the header anywhere among them.
+    """
+    found = _read(path, expect, encoding, whole=True).items()
+    return {tab: _trimmed(x, path) for tab, x in found if (x.map(str.strip) != "").any(axis=None)}
+
+
+def _read(
+    path: Path | str, expect: Collection[str], encoding: str, whole: bool
+) -> dict[str, pd.DataFrame]:
     path, wanted = Path(path).expanduser(), {key(name) for name in expect}
     suffix = path.suffix.lower()
     if not path.is_file():
@@ -64,19 +82,19 @@ def read(
         raise UserError(f"There is no encoding {encoding!r}: try cp1252 or utf-16.") from None
     try:
         if suffix in (".xlsx", ".xlsm"):
-            table = _workbook(path, wanted)
-        elif suffix == ".parquet":
+            return _workbook(path, wanted, whole)
+        if suffix == ".parquet":
             table = _parquet(path)
         elif suffix in (".jsonl", ".ndjson"):
             table = _json_lines(path, encoding)
         else:
-            table = _delimited(path, wanted, encoding)
+            table = _delimited(path, wanted, encoding, whole)
     except UnicodeError:
         raise UserError(
             f"{path} is not {encoding.removesuffix('-sig')} text: name its encoding with "
             "--encoding, such as cp1252 (Excel on Windows) or utf-16, or save it as UTF-8."
         ) from None
-    return _trimmed(table, path)
+    return {"": table}
 
 
 def _trimmed(table: pd.DataFrame, path: object, keeps_rows: bool = False) -> pd.DataFrame:
@@ -94,7 +112,7 @@ def _trimmed(table: pd.DataFrame, path: object, keeps_rows: bool = False) -> pd.
     return pd.DataFrame(columns)[is_filled]
 
 
-def _header(rows: Rows, wanted: set[str]) -> tuple[int, int]:
+def _header(rows: Rows, wanted: set[str], whole: bool = False) -> tuple[int, int]:
     """How much the best of the first rows looks like a header, and how many rows lie above it.
 
     One wanted name may be a word in the data, so it takes two to beat the first row of two cells.
@@ -104,8 +122,17 @@ def _header(rows: Rows, wanted: set[str]) -> tuple[int, int]:
         names = len(wanted & set(map(key, row)))
         return 1 + names if names > 1 else min(2, sum(bool(cell.strip()) for cell in row))
 
-    scores = list(map(score, islice(rows, HEADER_ROWS))) or [0]
+    scores = list(map(score, islice(rows, None if whole else HEADER_ROWS))) or [0]
     return max(scores), scores.index(max(scores))
+
+
+def _around(rows: Rows, wanted: set[str]) -> pd.DataFrame:
+    """The rows under the header, and those above it that are more than a title."""
+    every = list(rows)
+    above = _header(every, wanted, whole=True)[1]
+    upper = [row if sum(bool(x.strip()) for x in row) > 1 else [] for row in every[:above]]
+    table = _framed([*every[above : above + 1], *upper, *every[above + 1 :]], 0)
+    return table.set_axis(table.index - (table.index <= above + 1))
 
 
 def _framed(rows: Rows, above: int) -> pd.DataFrame:
@@ -142,10 +169,10 @@ def _records(
     )
 
 
-def _delimited(path: Path, wanted: set[str], encoding: str) -> pd.DataFrame:
+def _delimited(path: Path, wanted: set[str], encoding: str, whole: bool) -> pd.DataFrame:
     with path.open(encoding=encoding) as file:
-        opening = file.read(100_000).split("\n")
-    found = {each: _header(_records(opening, each, True, False), wanted) for each in ",;\t|"}
+        opening = file.read(-1 if whole else 100_000).split("\n")
+    found = {each: _header(_records(opening, each, True, False), wanted, whole) for each in ",;\t|"}
     separator = max(found, key=lambda each: found[each][0])
 
     def rows(quoting: bool) -> Iterator[list[str]]:
@@ -164,8 +191,13 @@ def _delimited(path: Path, wanted: set[str], encoding: str) -> pd.DataFrame:
                     "those inside it, or shorten it."
                 ) from error
 
+    def framed(quoting: bool) -> pd.DataFrame:
+        return (
+            _around(rows(quoting), wanted) if whole else _framed(rows(quoting), found[separator][1])
+        )
+
     try:
-        table = _framed(rows(quoting=True), found[separator][1])
+        table = framed(quoting=True)
     except _Misquoted:
         if separator != "\t":
             raise
@@ -173,7 +205,7 @@ def _delimited(path: Path, wanted: set[str], encoding: str) -> pd.DataFrame:
         # That cannot be so if the header is quoted, and the quotes would then join its names.
         if '"' in opening[found[separator][1]]:
             raise
-        table = _framed(rows(quoting=False), found[separator][1])
+        table = framed(quoting=False)
     return table.apply(unguarded).set_axis(unguarded(pd.Series(table.columns, dtype=str)), axis=1)
 
 
@@ -189,7 +221,7 @@ def _text(value: object) -> str:
     return "" if value is None else str(value).encode(errors="replace").decode()
 
 
-def _workbook(path: Path, wanted: set[str]) -> pd.DataFrame:
+def _workbook(path: Path, wanted: set[str], whole: bool) -> dict[str, pd.DataFrame]:
     import openpyxl
     from openpyxl.utils.escape import unescape
 
@@ -206,7 +238,7 @@ def _workbook(path: Path, wanted: set[str]) -> pd.DataFrame:
         end = len(row)
         while end and not results and not _text(row[end - 1].value).strip():
             end -= 1
-        return [shown(cell, results) for cell in row[: width if results else end]]
+        return [shown(cell, results) for cell in row[: MOST_COLUMNS if results else end]]
 
     def sheets(results: bool) -> dict[str, list[list[Any]]]:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
@@ -221,23 +253,25 @@ def _workbook(path: Path, wanted: set[str]) -> pd.DataFrame:
         raise UserError(f"{path} is not an xlsx workbook: save it again as one.") from error
     found = {title: _header(rows, wanted) for title, rows in typed.items()}
     best, *rivals = [title for title in found if found[title][0] == max(found.values())[0]]
-    if rivals and found[best][0] > 2:
+    if rivals and found[best][0] > 2 and not whole:
         raise UserError(f"{path} has a table on both {best!r} and {rivals[0]!r}: keep one sheet.")
-    rows = typed[best]
-    width = max(map(len, rows), default=0)
-    if any(cell.startswith("=") for row in rows for cell in row):
+    chosen = typed if whole else {best: typed[best]}
+    if any(cell.startswith("=") for rows in chosen.values() for row in rows for cell in row):
         # A formula stands for its result. One that was never run is a text that began with "=".
-        rows = [
-            [cell if result is None else result for result, cell in zip(results, row, strict=False)]
-            for results, row in zip(sheets(results=True)[best], rows, strict=True)
-        ]
-    if width > MOST_COLUMNS:
-        row = 1 + max(range(len(rows)), key=lambda i: len(rows[i]))
-        raise UserError(
-            f"Row {row} of {path} reaches column {width:,}, past the limit of {MOST_COLUMNS:,}: "
-            "clear the cells to the right of the table."
-        )
-    return _framed(([*row, *[""] * (width - len(row))] for row in rows), found[best][1])
+        for title, rows in sheets(results=True).items():
+            for results, row in zip(rows, chosen.get(title, ()), strict=False):
+                row[:] = [cell if x is None else x for x, cell in zip(results, row, strict=False)]
+    tables = {}
+    for title, rows in chosen.items():
+        width = max(map(len, rows), default=0)
+        if width > MOST_COLUMNS:
+            raise UserError(
+                f"Row {1 + list(map(len, rows)).index(width)} of {path} reaches column {width:,}, "
+                f"past the limit of {MOST_COLUMNS:,}: clear the cells to the right of the table."
+            )
+        even = ([*row, *[""] * (width - len(row))] for row in rows)
+        tables[title] = _around(even, wanted) if whole else _framed(even, found[title][1])
+    return tables
 
 
 def _json_lines(path: Path, encoding: str) -> pd.DataFrame:

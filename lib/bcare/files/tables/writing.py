@@ -12,7 +12,8 @@ import pandas as pd
 
 from bcare import paths
 from bcare.errors import UserError
-from bcare.files.tables.cells import guarded
+from bcare.files.tables.cells import guarded, key
+from bcare.files.tables.reading import read_whole
 
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet")
 SHEET_ROWS, CELL_CHARACTERS = 1_048_575, 32_767
@@ -31,6 +32,21 @@ def check_destination(path: Path | str, sources: Iterable[Path | str] = ()) -> P
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise UserError(f"Cannot write in {folder}: choose another folder.")
     return path
+
+
+def check_undecided(path: Path) -> None:
+    """Refuse to replace a file that holds a person's decisions, or is a review's own."""
+    if not path.is_file():
+        return
+    try:
+        found = list(read_whole(path, ["item", "decision", "text", "risk"]).values())
+    except UserError:
+        # What cannot be read may hold anything, if it has the word.
+        found = [pd.DataFrame({"decision": ["?"]})] * (b"decision" in path.read_bytes().lower())
+    is_decided = any((x[y] != "").any() for x in found for y in x if key(y).startswith("decision"))
+    own = path.stem.lower().startswith(("queue", "design", "rows", "disputed"))
+    if is_decided or (own and (path.parent / "review.json").exists()):
+        raise UserError(f"{path} holds decisions, or is a part of a review: choose another name.")
 
 
 def check_size(frame: pd.DataFrame, suffix: str) -> None:
