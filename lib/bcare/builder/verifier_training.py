@@ -4,6 +4,7 @@ python -m bcare.builder.verifier_training compact --out FOLDER
 """
 
 import argparse
+import tempfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -20,18 +21,23 @@ EVIDENCE = frames.class_columns("evidence", LABELS)
 
 @dataclass(frozen=True)
 class Recipe:
-    """An encoder, how many of its top `layers` get an adapter, and how they are trained."""
+    """An encoder, how many of its top `layers` get an adapter, and how they are trained.
+
+    Each entry of `epochs` is one run, on that kind of post or on "all". The runs are averaged.
+    """
 
     encoder: str
     layers: int
-    epochs: int
+    epochs: dict[str, int]
     rate: float
     seed: int = 0
 
 
 RECIPES = {
-    "compact": Recipe("MoritzLaurer/deberta-v3-base-zeroshot-v2.0", 8, 2, 1e-3),
-    "compact-large": Recipe("MoritzLaurer/deberta-v3-large-zeroshot-v2.0", 10, 1, 5e-4),
+    "compact": Recipe(
+        "MoritzLaurer/deberta-v3-base-zeroshot-v2.0", 8, {"everyday": 1, "all": 2}, 1e-3
+    ),
+    "compact-large": Recipe("MoritzLaurer/deberta-v3-large-zeroshot-v2.0", 10, {"all": 1}, 5e-4),
 }
 
 
@@ -55,12 +61,16 @@ def train(recipe: Recipe, rows: pd.DataFrame, out: Path) -> None:
     from bcare.inference.backends import compact, distilling
 
     encoder = checkpoints.resolve(recipe.encoder)
-    asked = [adapters.profile(row.target, row.text, LABELS) for row in rows.itertuples()]
-    ids = [each for each, _ in compact.token_ids(encoder, asked)]
-    module = distilling.classifier(encoder, len(LABELS))
-    model = distilling.adapted(module, recipe.layers, recipe.seed)
-    distilling.fit(model, ids, rows[EVIDENCE].to_numpy(), recipe.epochs, recipe.rate, recipe.seed)
-    distilling.save(model, out)
+    with tempfile.TemporaryDirectory() as scratch:
+        for kind, epochs in recipe.epochs.items():
+            part = rows if kind == "all" else rows[rows["kind"] == kind]
+            asked = [adapters.profile(row.target, row.text, LABELS) for row in part.itertuples()]
+            ids = [each for each, _ in compact.token_ids(encoder, asked)]
+            module = distilling.classifier(encoder, len(LABELS))
+            model = distilling.adapted(module, recipe.layers, recipe.seed)
+            distilling.fit(model, ids, part[EVIDENCE].to_numpy(), epochs, recipe.rate, recipe.seed)
+            distilling.save(model, Path(scratch, kind))
+        distilling.average([Path(scratch, kind) for kind in recipe.epochs], out)
     adapters.write_manifest(out, labels=LABELS, rows=len(rows), **asdict(recipe))
 
 
