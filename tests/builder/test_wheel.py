@@ -8,6 +8,7 @@ import zipfile
 import pytest
 
 from bcare import paths
+from made_up import FIVE, TWO, write
 
 pytestmark = pytest.mark.full
 PREDICTIONS = "text,prediction,evidence_favor,evidence_against\nyes,FAVOR,3,0\nno,FAVOR,0,2\n"
@@ -86,3 +87,11 @@ def test_an_editable_copy_builds(bcare, tmp_path):
     bcare("book", *chapters, folder=tmp_path / "copy")
     page = tmp_path / "copy/_build/html/notebooks/16_your_own_data.html"
     assert "rows are marked for review" in page.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("labels", [TWO, FIVE])
+def test_an_own_file_gets_a_scorecard_with_no_pytorch(bcare, labels, tmp_path):
+    expected = write(tmp_path / "mine.csv", labels, 2000)
+    bcare("book", "-p", "datasets", "mine.csv", "--out", "mine")
+    page = (tmp_path / "mine/html/book/scorecard.html").read_text(encoding="utf-8")
+    assert f"{expected:.3f}" in page and "SemEval" not in page

@@ -174,3 +174,25 @@ def test_an_error_model_refuses_another_verifier_or_scale_before_any_call(rated,
         bcare.rank(rated.round(), ranker=model)
     released = error_model.load((paths.HOME / "tests/formats/1/error_model.json").read_text())
     assert released.check(["compact"], "ordinal") is None and released.verifiers == ()
+
+
+@pytest.mark.slow
+def test_an_average_of_adapters_makes_the_mean_of_their_changes(tmp_path):
+    import peft
+    import torch
+
+    from bcare.inference.backends import distilling
+
+    def change(folder):
+        plain = torch.nn.Sequential(torch.nn.Linear(6, 4, bias=False))
+        torch.nn.init.zeros_(plain[0].weight)
+        return peft.PeftModel.from_pretrained(plain, folder).merge_and_unload()[0].weight
+
+    torch.manual_seed(0)
+    for name in "ab":
+        config = peft.LoraConfig(r=2, target_modules=["0"], init_lora_weights=False)
+        module = torch.nn.Sequential(torch.nn.Linear(6, 4, bias=False))
+        distilling.save(peft.get_peft_model(module, config), tmp_path / name)
+    distilling.average([tmp_path / "a", tmp_path / "b"], tmp_path / "mean")
+    mean = (change(tmp_path / "a") + change(tmp_path / "b")) / 2
+    assert mean.any() and torch.allclose(change(tmp_path / "mean"), mean, atol=1e-6)

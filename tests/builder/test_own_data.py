@@ -1,0 +1,81 @@
+"""The chapters on a user's own file: parameters, exports, sweeps and a book with a scorecard."""
+
+import json
+
+import nbformat
+import pandas as pd
+import papermill
+import pytest
+
+from bcare import UserError, compare, paths
+from bcare.builder import sweep
+from bcare.commands import cli
+from bcare.experiment import datasets
+from bcare.experiment.study import Study
+from bcare.stance import risk_frames
+from made_up import FIVE, TWO, write
+
+CHAPTER = paths.HOME / "notebooks" / "04_ranking_errors.ipynb"
+
+
+def auroc(path):
+    rows = risk_frames.load(Study([str(path)]), ["own"], verifier="own")
+    return compare.measure(rows, ["B-CARE"])["AUROC"].item()
+
+
+@pytest.mark.parametrize("labels", [TWO, FIVE])
+def test_a_file_is_a_dataset_and_an_edited_one_is_read_anew(labels, tmp_path):
+    for seed in [0, 1]:
+        expected = write(tmp_path / "mine.csv", labels, 300 + seed, seed)
+        assert auroc(tmp_path / "mine.csv") == pytest.approx(expected)
+
+
+def test_a_bad_file_stops_the_book_before_any_work(tmp_path, capsys):
+    (tmp_path / "mine.csv").write_text("target,text,prediction\nlanes,yes,FAVOR\n")
+    words = ["book", "-p", "datasets", str(tmp_path / "mine.csv"), "--out", str(tmp_path / "out")]
+    assert cli.main(words) == 2
+    (said,) = capsys.readouterr().err.splitlines()
+    assert "gold" in said and not (tmp_path / "out").exists()
+
+
+@pytest.mark.slow
+def test_own_predictions_on_a_benchmark_need_no_call(tmp_path):
+    rows = datasets.load("covid19").assign(prediction="FAVOR")
+    rows[["target", "text", "prediction"]].sample(frac=1, random_state=0).to_csv(
+        tmp_path / "mine.csv", index=False
+    )
+    study = Study(["covid19"], limit="all", max_calls=0)
+    found = risk_frames.load(study, [str(tmp_path / "mine.csv")], "google/flan-t5-large")
+    assert found["is_error"].mean() == pytest.approx((rows["gold"] != "FAVOR").mean())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("line", "message"), [("budgte = 0.5", "budget"), ('seed = "one"', "whole number")]
+)
+def test_a_parameters_cell_edited_by_hand_is_checked(line, message, tmp_path):
+    notebook = nbformat.read(CHAPTER, as_version=4)
+    notebook.cells = notebook.cells[:3]
+    notebook.cells[1].source += f"\n{line}"
+    nbformat.write(notebook, tmp_path / "edited.ipynb")
+    with pytest.raises(papermill.PapermillExecutionError, match=message):
+        papermill.execute_notebook(tmp_path / "edited.ipynb", None, progress_bar=False)
+
+
+@pytest.mark.slow
+def test_a_sweep_exports_each_run_gathers_them_and_resumes(tmp_path):
+    expected, out = write(tmp_path / "mine.csv", FIVE), tmp_path / "sweep"
+    fixed = {"datasets": str(tmp_path / "mine.csv"), "resamples": "50"}
+    sweep.run(CHAPTER.stem, {"budget": ["10%"]}, fixed, out)
+    (first,) = (out / "runs").glob("*.ipynb")
+    made = first.stat().st_mtime_ns
+    found = pd.read_csv(sweep.run(CHAPTER.stem, {"budget": ["10%", "60"]}, fixed, out))
+    assert first.stat().st_mtime_ns == made and set(found["budget"]) == {"10%", "60"}
+    assert found["value"].sub(expected).abs().min() < 1e-12
+    folder = first.with_suffix("") / CHAPTER.stem
+    assert json.loads((folder / "run.json").read_text())["parameters"]["budget"] == 0.1
+    assert r"\begin{tabular}" in (folder / "table-01.tex").read_text()
+    figures = [path.read_bytes() for path in folder.glob("*.pdf")]
+    assert figures and not any(b"/Type3" in each for each in figures)
+    with pytest.raises(UserError, match="budget"):
+        sweep.run(CHAPTER.stem, {"budgte": ["10%"]}, fixed, out)

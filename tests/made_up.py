@@ -1,0 +1,25 @@
+"""Made-up files of predictions and evidence, with a known AUROC."""
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import roc_auc_score
+
+TWO, FIVE = ["yes", "no"], ["praise", "complaint", "suggestion", "question", "unrelated"]
+
+
+def write(path, labels, rows=300, seed=0):
+    """A made-up file, and the AUROC of B-CARE's risk on it."""
+    generator = np.random.default_rng(seed)
+    truth = np.eye(len(labels))[gold := generator.integers(len(labels), size=rows)]
+    logits = 1.5 * truth + generator.normal(size=truth.shape)
+    evidence = np.clip(1.5 * truth + generator.normal(0.7, size=truth.shape), 0, 3).round()
+    predicted = logits.argmax(axis=1)
+    frame = pd.DataFrame({"target": "lanes", "text": [f"text {i}" for i in range(rows)]})
+    frame["gold"], frame["prediction"] = np.take(labels, gold), np.take(labels, predicted)
+    frame[[f"evidence_{x}" for x in labels]] = evidence
+    if len(labels) > 2:
+        frame[[f"p_{x}" for x in labels]] = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
+    frame.assign(risk_mine=generator.random(rows)).to_csv(path, index=False)
+    is_predicted = np.eye(len(labels), dtype=bool)[predicted]
+    risk = np.where(is_predicted, 0, evidence).max(axis=1) - evidence[is_predicted]
+    return roc_auc_score(gold != predicted, risk)
