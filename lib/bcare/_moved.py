@@ -69,7 +69,8 @@ def current(name: str) -> str | None:
 
 def as_released(code: str) -> str:
     """Code with the released names of modules, so that renaming one changes no stored key."""
-    return re.sub(rf"(?<![\w.])({'|'.join(RENAMED)})(?=\.)", lambda m: RENAMED[m[0]], code)
+    names = RENAMED | {"benchmarks": "bcare.datasets"}  # where `datasets` is a parameter
+    return re.sub(rf"(?<![\w.])({'|'.join(names)})(?=\.)", lambda m: names[m[0]], code)
 
 
 class Finder:

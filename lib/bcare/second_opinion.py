@@ -3,10 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from bcare.scores import Floats
-
-# Both were chosen on dev rows, in the chapter 12_verifier_strength, which asserts them.
-INSIDE, WEIGHT = 0.75, 0.75
+# Chosen on dev rows, in the chapter 12_verifier_strength, which asserts it.
+INSIDE = 0.5
 
 
 def chosen(ranks: ArrayLike, budget: int, count: int, inside: float = INSIDE) -> NDArray[np.bool_]:
@@ -18,10 +16,3 @@ def chosen(ranks: ArrayLike, budget: int, count: int, inside: float = INSIDE) ->
     places = np.asarray(ranks)
     above = np.clip(budget - round(inside * count), 0, max(0, len(places) - count))
     return np.asarray((places > above) & (places <= above + count))
-
-
-def merged(first: ArrayLike, second: ArrayLike, weight: float = WEIGHT) -> Floats:
-    """Two verifiers' evidence as one, with `weight` on the second's. Either stands in for a NaN."""
-    one, other = np.asarray(first, dtype=float), np.asarray(second, dtype=float)
-    both = (1 - weight) * one + weight * other
-    return np.where(np.isnan(other), one, np.where(np.isnan(one), other, both.round(4)))

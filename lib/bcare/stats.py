@@ -107,7 +107,7 @@ class WeightedAuroc:
         at, above = (np.searchsorted(steps, scores[right], side) for side in ("left", "right"))
         self._half_wins = tally(at, right) + tally(above, right)
 
-    def __call__(self, weights: NDArray[np.float32]) -> Floats:
+    def __call__(self, weights: NDArray[np.floating]) -> Floats:
         """One AUROC per column of `weights`; NaN where no error or no correct row has weight."""
         errors = (self._errors @ weights).astype(float)
         half_wins = np.cumsum(self._half_wins @ weights, axis=0, dtype=float)

@@ -135,11 +135,9 @@ def test_a_second_verifier_gets_only_the_rows_at_the_queues_edge(rated):
         ranked = bcare.rank(rated, budget=8, second_verifier=server.model, second_budget="20%")
     sent = np.flatnonzero(second_opinion.chosen(np.arange(1, 21), 8, 4))
     assert {7, 8} <= set(sent) and len(server.bodies) == 4
-    merged = ranked.index[ranked["rated_by"] == "given + mock"]
+    merged = ranked.index[ranked["rated_by"] == "mock"]
     assert sorted(merged) == [row for row in sent if row != 8]
-    weight = second_opinion.WEIGHT
-    expected = (1 - weight) * rated.loc[merged, EVIDENCE] + weight * np.array([3, 1, 0])
-    assert np.allclose(ranked.loc[merged, EVIDENCE], expected)
+    assert (ranked.loc[merged, EVIDENCE] == [3, 1, 0]).all(axis=None)
     assert not ranked.loc[merged, "review"].any() and ranked["review"].sum() == 8
     assert ranked.loc[8, "flag"].startswith("second verifier") and np.isfinite(ranked["risk"]).all()
 

@@ -74,7 +74,7 @@ def _digests(given: Mapping[str, Any]) -> list[str]:
 
 def _tidy(path: Path) -> pd.DataFrame:
     """An exported table's numbers, each with the words of its row and its column."""
-    table = pd.read_csv(path, float_precision="round_trip")
+    table = pd.read_csv(path)
     words, numbers = table.select_dtypes(exclude="number"), table.select_dtypes("number")
     rows = [" | ".join(each.dropna().astype(str)) or str(i) for i, each in words.iterrows()]
     tidy = numbers.set_axis(pd.Index(rows, name="row")).rename_axis(columns="column").stack()

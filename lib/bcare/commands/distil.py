@@ -21,6 +21,7 @@ def _run(arguments: argparse.Namespace) -> None:
     options.tell(given.notes)
     options.tell([f"Leaving out the {own:,} rows that {arguments.verifier} rated."] * bool(own))
     how = (arguments.verifier, arguments.epochs, arguments.seed)
+    assert taught.evidence is not None
     rows = distil.distil(taught.tidy, taught.evidence, taught.labels, out, *how)
     place = shlex.quote(str(out if out.parent != Path() else f"./{out}"))
     options.tell([f"Learnt from {rows:,} rows. Use it with `bcare rank FILE --verifier {place}`."])

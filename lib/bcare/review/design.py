@@ -97,8 +97,8 @@ def queue(stored: pd.DataFrame, shown: Sequence[str]) -> pd.DataFrame:
 def ranker(ranked: Predictions) -> str:
     """The words for what set a ranked file's order, as far as its numbers tell."""
     known = ranked.tidy["priority"].abs() < math.inf
-    if ranked.evidence is not None and known.any():
-        given = ranked.take(known.to_numpy().nonzero()[0])
+    given = ranked.take(known.to_numpy().nonzero()[0])
+    if given.evidence is not None and known.any():
         predicted = given.labels.indices(given.tidy["prediction"])
         for name, words in _RANKERS.items():
             if name == "bcare" or given.probabilities is not None:

@@ -86,7 +86,8 @@ class Review:
             raise UserError("A review needs a ranked file: read one with `reopening.read`.")
         size = design.budget_size(ranked, budget)
         audited = design.audit_size(size, audit)
-        folder, options = Path(folder).expanduser(), {}
+        folder = Path(folder).expanduser()
+        options: dict[str, Any] = {}
         _check_team(reviewers, overlap)
         known = _known(carry, ranked.labels)
         fingerprint = design.fingerprint(ranked.tidy[["id", "target", "text", "prediction"]])

@@ -243,7 +243,7 @@ def _classifier(
 ) -> wording.Classifier:
     low, high = (1 - (total["found"] + total[end]) / total["rows"] for end in ("high", "low"))
     pairs = rows.loc[wrong, ["prediction", "decision"]].value_counts().head(3)
-    confusions = [(*pair, int(count)) for pair, count in pairs.items()]
+    confusions = [(said, meant, int(count)) for (said, meant), count in pairs.items()]
     return wording.Classifier(
         float(low), float(high), confusions, int(top.sum()), int((top & wrong).sum())
     )

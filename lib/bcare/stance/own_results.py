@@ -72,8 +72,8 @@ def function(name: str) -> Callable[..., Any]:
     home, _, attribute = name.rpartition(":")
     try:
         if home.endswith(".py"):
-            return runpy.run_path(str(Path(home).expanduser()))[attribute]  # type: ignore[no-any-return]
-        return pkgutil.resolve_name(name)  # type: ignore[no-any-return]
+            return runpy.run_path(str(Path(home).expanduser()))[attribute]
+        return pkgutil.resolve_name(name)
     except (OSError, ImportError, LookupError, AttributeError, ValueError) as error:
         raise UserError(
             f"The method {name!r} cannot be loaded ({error!r}): name it as file.py:function."

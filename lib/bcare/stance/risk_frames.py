@@ -29,7 +29,8 @@ def predictions(study: Study, base_models: Sequence[str]) -> pd.DataFrame:
     `Predictive Entropy` are the two risks that need nothing more. A call that failed is no
     mistake and no prediction, so its example is left out for every model.
     """
-    rows, parts = study.rows().drop(columns="text_check"), []
+    rows = study.rows().drop(columns="text_check")
+    parts: list[pd.DataFrame] = []
     for model in base_models:
         if model == own.NAME or own.is_file(model):
             parts += own_results.predictions(study, model)

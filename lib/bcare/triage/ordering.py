@@ -45,8 +45,10 @@ def ranker(
     """
     score: Ranker = functools.partial(priorities.priority, ranker=name)
     if model := _learnt(name):
-        if coming or given.evidence is not None:
-            model.check(*coming or (given.verifiers, error_model.scale_of(given.evidence)))
+        if coming:
+            model.check(*coming)
+        elif given.evidence is not None:
+            model.check(given.verifiers, error_model.scale_of(given.evidence))
         score = functools.partial(model, labels=given.labels.names)
     sample = None if given.probabilities is None else given.probabilities[:1]
     for probabilities in [sample, None] if given.others.shape[1] else [sample]:

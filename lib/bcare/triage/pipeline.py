@@ -97,24 +97,17 @@ class Plan:
         return given, ordering.rank(given, self.budget, self.ranker, self.seed, list(flags))
 
     def _ask_again(self, given: Predictions, second: "Verifier", flags: np.ndarray) -> Predictions:
-        """Merge in the second verifier's evidence, and bring `flags` up to date."""
+        """Let the second verifier's evidence replace the first's, and bring `flags` up to date."""
         from bcare.triage import verifying
 
         rows = len(given.table)
         sizes = (ordering.budget_size(rows, x) for x in (self.budget, self._second_budget))
         table = ordering.rank(given, self.budget, self.ranker, self.seed).table
         sent = np.flatnonzero(second_opinion.chosen(table["rank"].loc[given.table.index], *sizes))
-        before = given.take(sent)
-        after, failures = verifying.verify(before, second)
-        names = [
-            " + ".join(filter(None, [one or "given" * (not lacked), other]))
-            for one, lacked, other in zip(
-                before.verifiers, verifying.unrated(before), after.verifiers, strict=True
-            )
-        ]
-        evidence = second_opinion.merged(before.evidence, after.evidence)
+        after, failures = verifying.verify(given.take(sent), second)
         flags[sent] = [
             f"second verifier: {new}" if new else "" if old.startswith("no evidence") else old
             for old, new in zip(flags[sent], failures, strict=True)
         ]
-        return given.updated(sent, replace(after, evidence=evidence, rated_by=np.array(names)))
+        answered = np.flatnonzero(~verifying.unrated(after))
+        return given.updated(sent[answered], after.take(answered))
