@@ -23,21 +23,20 @@ EVIDENCE = frames.class_columns("evidence", LABELS)
 class Recipe:
     """An encoder, how many of its top `layers` get an adapter, and how they are trained.
 
-    Each entry of `epochs` is one run, on that kind of post or on "all". The runs are averaged.
+    `runs` has the epochs and the learning rate for a kind of post, or for "all". They are averaged.
     """
 
     encoder: str
     layers: int
-    epochs: dict[str, int]
-    rate: float
+    runs: dict[str, tuple[int, float]]
     seed: int = 0
 
 
 RECIPES = {
     "compact": Recipe(
-        "MoritzLaurer/deberta-v3-base-zeroshot-v2.0", 8, {"everyday": 1, "all": 2}, 1e-3
+        "MoritzLaurer/deberta-v3-base-zeroshot-v2.0", 8, {"everyday": (1, 6e-4), "all": (2, 1e-3)}
     ),
-    "compact-large": Recipe("MoritzLaurer/deberta-v3-large-zeroshot-v2.0", 10, {"all": 1}, 5e-4),
+    "compact-large": Recipe("MoritzLaurer/deberta-v3-large-zeroshot-v2.0", 10, {"all": (1, 5e-4)}),
 }
 
 
@@ -62,15 +61,15 @@ def train(recipe: Recipe, rows: pd.DataFrame, out: Path) -> None:
 
     encoder = checkpoints.resolve(recipe.encoder)
     with tempfile.TemporaryDirectory() as scratch:
-        for kind, epochs in recipe.epochs.items():
+        for kind, (epochs, rate) in recipe.runs.items():
             part = rows if kind == "all" else rows[rows["kind"] == kind]
             asked = [adapters.profile(row.target, row.text, LABELS) for row in part.itertuples()]
             ids = [each for each, _ in compact.token_ids(encoder, asked)]
             module = distilling.classifier(encoder, len(LABELS))
             model = distilling.adapted(module, recipe.layers, recipe.seed)
-            distilling.fit(model, ids, part[EVIDENCE].to_numpy(), epochs, recipe.rate, recipe.seed)
+            distilling.fit(model, ids, part[EVIDENCE].to_numpy(), epochs, rate, recipe.seed)
             distilling.save(model, Path(scratch, kind))
-        distilling.average([Path(scratch, kind) for kind in recipe.epochs], out)
+        distilling.average([Path(scratch, kind) for kind in recipe.runs], out)
     adapters.write_manifest(out, labels=LABELS, rows=len(rows), **asdict(recipe))
 
 
