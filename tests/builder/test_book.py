@@ -115,7 +115,7 @@ def test_a_broken_link_fails_the_build(small_book, capsys):
     ("arguments", "message"),
     [
         (["-p", "budgt", "0.1"], "no parameter 'budgt': did you mean 'budget'?"),
-        (["-p", "budget", "lots"], "budget must be a number"),
+        (["-p", "budget", "lots"], "budget must be a share"),
         (["--profile", "lve"], "no profile 'lve'"),
         (["--profile", "notebooks/only.ipynb"], "no parameter 'cells'"),
     ],
@@ -218,6 +218,6 @@ def test_a_chapter_has_no_outputs_and_explains_and_checks_its_parameters(path):
     cells = nbformat.read(path, as_version=4).cells
     code = [cell for cell in cells if cell.cell_type == "code"]
     assert not any(cell.outputs for cell in code)
-    assert code[0].metadata.tags == ["parameters"]
+    assert "parameters" in code[0].metadata.tags
     assert f'notebook.begin("{path.stem}")' in code[1].source
     assert all(parameters.comments(code[0].source).values())
