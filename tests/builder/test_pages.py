@@ -82,7 +82,7 @@ def test_a_page_is_whole_and_fits_a_phone(page, site, name):
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
     prose = page.evaluate(
         """() => { const copy = document.querySelector('article').cloneNode(true);
-        copy.querySelectorAll('.cell_input, style, script').forEach(each => each.remove());
+        copy.querySelectorAll('.cell_input, .sig, style, script').forEach(each => each.remove());
         copy.querySelectorAll('mjx-container').forEach(each => each.replaceWith('x'));
         copy.querySelectorAll('td, th').forEach(each => each.append(' '));
         return copy.textContent; }"""

@@ -72,8 +72,8 @@ def evaluate(data: Any, **options: Any) -> pd.DataFrame:
     >>> frame = pd.DataFrame(
     ...     {"prediction": "FAVOR", "gold": ["FAVOR", "AGAINST"] * 20, "risk": [0, 1, 1, 1] * 10}
     ... )
-    >>> bcare.evaluate(frame).loc[0, ["metric", "estimate"]].tolist()
-    ['AUROC', np.float64(0.75)]
+    >>> print(*bcare.evaluate(frame).loc[0, ["metric", "estimate"]])
+    AUROC 0.75
     """
     known = ["budget", "resamples", "level", "seed", "score", "against", "by"]
     frame, reading = _opened(data, options, known)
