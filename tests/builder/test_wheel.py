@@ -94,4 +94,4 @@ def test_an_own_file_gets_a_scorecard_with_no_pytorch(bcare, labels, tmp_path):
     expected = write(tmp_path / "mine.csv", labels, 2000)
     bcare("book", "-p", "datasets", "mine.csv", "--out", "mine")
     page = (tmp_path / "mine/html/book/scorecard.html").read_text(encoding="utf-8")
-    assert f"{expected:.3f}" in page and "SemEval" not in page
+    assert f"AUROC of {expected:.2f}," in page and "SemEval" not in page

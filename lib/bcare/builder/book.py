@@ -113,6 +113,7 @@ def build(out: Path, given: Mapping[str, Any], only: Collection[str] = ()) -> Pa
     for path in notebooks.keys() - chosen.keys():
         shutil.copy(path, staging / "notebooks")
     pages.write(staging / "book" / "generated", seconds, given, list(notebooks))
+    shutil.rmtree(staging / ".chapters", ignore_errors=True)  # or Sphinx would read both copies
     _render(staging).rename(html)
     return html / "index.html"
 
