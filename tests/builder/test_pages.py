@@ -91,6 +91,7 @@ def test_a_page_is_whole_and_fits_a_phone(page, site, name):
         const code = '.cell_input, .sig, :not(.output) > div > .highlight, style, script';
         copy.querySelectorAll(code).forEach(each => each.remove());
         copy.querySelectorAll('mjx-container').forEach(each => each.replaceWith('x'));
+        copy.querySelectorAll('code').forEach(each => each.textContent == 'inf' && each.remove());
         copy.querySelectorAll('td, th').forEach(each => each.append(' '));
         return copy.textContent; }"""
     )
