@@ -1,6 +1,8 @@
 """The back end of the compact verifiers: int8 on a CPU, and half precision on a GPU."""
 
+import ctypes
 import functools
+import platform
 import time
 from collections.abc import Iterator, Sequence
 from multiprocessing.pool import ThreadPool
@@ -58,8 +60,15 @@ class CompactModel(local.LocalModel):
                     done[first + i] = {"logprobs": logprobs, "truncated": cut[i]}
                 if time.perf_counter() - start > _SAVE_SECONDS:
                     yield _timed(done, start)
+                    _return_memory()
                     done, start = {}, time.perf_counter()
         yield _timed(done, start)
+
+
+def _return_memory() -> None:
+    """glibc keeps what was freed between live blocks, which in a long run comes to a gigabyte."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _timed(replies: dict[int, Reply], start: float) -> dict[int, Reply]:
