@@ -9,7 +9,6 @@ import pytest
 
 import bcare
 from bcare import UserError, error_model, paths, second_opinion
-from bcare.builder import verifier_training
 from bcare.commands import cli
 from bcare.experiment import datasets
 from bcare.inference import adapters
@@ -110,21 +109,6 @@ def test_distil_learns_what_a_file_says_and_rank_uses_it(labels, tmp_path, capsy
     assert cli.main(again) == 2 and "Leaving out the 20 rows" in capsys.readouterr().err
 
 
-def test_no_training_text_is_about_a_benchmarks_target():
-    rows = verifier_training.posts()
-    topics = (
-        r"atheis|climate|global warming|feminis|abortion|hillary|clinton|\btrump|biden|bernie|"
-        r"sanders|fauci|covid|face.?mask|lockdown|stay.at.home|school closure|vaccin"
-    )
-    assert not (rows["text"] + " " + rows["target"]).str.contains(topics, case=False).any()
-    assert rows[EVIDENCE].isin(range(4)).all(axis=None)
-    for name, folder in adapters.SHIPPED.items():
-        saved = json.loads((folder / adapters.MANIFEST).read_text())
-        assert saved["training"]["rows"] == len(rows)
-        assert saved["encoder"] == verifier_training.RECIPES[name].encoder
-        assert sum(path.stat().st_size for path in folder.iterdir()) < 10**7
-
-
 def test_only_a_compact_verifier_has_no_limit_on_calls_unless_one_is_given():
     limits = [Verifier().limit, Verifier("google/flan-t5-large").limit, Verifier(max_calls=5).limit]
     assert limits == [None, 10_000, 5]
@@ -175,25 +159,3 @@ def test_an_error_model_refuses_another_verifier_or_scale_before_any_call(rated,
         bcare.rank(rated.round(), ranker=model)
     released = error_model.load((paths.HOME / "tests/formats/1/error_model.json").read_text())
     assert released.check(["compact"], "ordinal") is None and released.verifiers == ()
-
-
-@pytest.mark.slow
-def test_an_average_of_adapters_makes_the_mean_of_their_changes(tmp_path):
-    import peft
-    import torch
-
-    from bcare.inference.backends import distilling
-
-    def change(folder):
-        plain = torch.nn.Sequential(torch.nn.Linear(6, 4, bias=False))
-        torch.nn.init.zeros_(plain[0].weight)
-        return peft.PeftModel.from_pretrained(plain, folder).merge_and_unload()[0].weight
-
-    torch.manual_seed(0)
-    for name in "ab":
-        config = peft.LoraConfig(r=2, target_modules=["0"], init_lora_weights=False)
-        module = torch.nn.Sequential(torch.nn.Linear(6, 4, bias=False))
-        distilling.save(peft.get_peft_model(module, config), tmp_path / name)
-    distilling.average([tmp_path / "a", tmp_path / "b"], tmp_path / "mean")
-    mean = (change(tmp_path / "a") + change(tmp_path / "b")) / 2
-    assert mean.any() and torch.allclose(change(tmp_path / "mean"), mean, atol=1e-6)

@@ -4,7 +4,6 @@ python -m bcare.builder.verifier_training compact --out FOLDER
 """
 
 import argparse
-import tempfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -21,22 +20,35 @@ EVIDENCE = frames.class_columns("evidence", LABELS)
 
 @dataclass(frozen=True)
 class Recipe:
-    """An encoder, how many of its top `layers` get an adapter, and how they are trained.
+    """An encoder whose top `layers` get an adapter, trained for one epoch on some `kinds` of post.
 
-    `runs` has the epochs and the learning rate for a kind of post, or for "all". They are averaged.
+    No kinds means all. Only the share `kept` of the adapter's change to the encoder is saved, since
+    a model that stays near the pretrained one does better on real texts.
     """
 
     encoder: str
-    layers: int
-    runs: dict[str, tuple[int, float]]
+    rate: float
+    kept: float
+    kinds: tuple[str, ...] = ()
+    layers: int = 4
     seed: int = 0
 
+    def chosen(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """The rows that it learns from."""
+        return pd.concat(rows[rows["kind"] == x] for x in self.kinds or rows["kind"].unique())
 
+
+# Posts that imitate a keyword search's results: blunt, noisy, and often only implying a stance.
+STREAMS = (
+    *("campaigns", "causes", "politicians", "programmes"),
+    *("restrictions", "rollouts", "rules", "worldviews"),
+)
+_ENCODER = "MoritzLaurer/deberta-v3-{}-zeroshot-v2.0"
 RECIPES = {
-    "compact": Recipe(
-        "MoritzLaurer/deberta-v3-base-zeroshot-v2.0", 8, {"everyday": (1, 6e-4), "all": (2, 1e-3)}
+    "compact": Recipe(_ENCODER.format("base"), 4e-4, 0.6),
+    "compact-large": Recipe(
+        _ENCODER.format("large"), 3e-4, 0.65, ("comments", "everyday", *STREAMS)
     ),
-    "compact-large": Recipe("MoritzLaurer/deberta-v3-large-zeroshot-v2.0", 10, {"all": (1, 5e-4)}),
 }
 
 
@@ -56,20 +68,18 @@ def posts() -> pd.DataFrame:
 
 
 def train(recipe: Recipe, rows: pd.DataFrame, out: Path) -> None:
-    """Train a new adapter on these rows, and save it as a verifier."""
+    """Train a new adapter on the recipe's share of these rows, and save it as a verifier."""
     from bcare.inference.backends import compact, distilling
 
-    encoder = checkpoints.resolve(recipe.encoder)
-    with tempfile.TemporaryDirectory() as scratch:
-        for kind, (epochs, rate) in recipe.runs.items():
-            part = rows if kind == "all" else rows[rows["kind"] == kind]
-            asked = [adapters.profile(row.target, row.text, LABELS) for row in part.itertuples()]
-            ids = [each for each, _ in compact.token_ids(encoder, asked)]
-            module = distilling.classifier(encoder, len(LABELS))
-            model = distilling.adapted(module, recipe.layers, recipe.seed)
-            distilling.fit(model, ids, part[EVIDENCE].to_numpy(), epochs, rate, recipe.seed)
-            distilling.save(model, Path(scratch, kind))
-        distilling.average([Path(scratch, kind) for kind in recipe.runs], out)
+    encoder, rows = checkpoints.resolve(recipe.encoder), recipe.chosen(rows)
+    asked = [adapters.profile(row.target, row.text, LABELS) for row in rows.itertuples()]
+    ids = [each for each, _ in compact.token_ids(encoder, asked)]
+    below = compact.lower_states(encoder, ids, recipe.layers)
+    model = distilling.classifier(encoder, len(LABELS))
+    model = distilling.adapted(model, recipe.layers, recipe.seed)
+    distilling.fit(model, ids, rows[EVIDENCE].to_numpy(), 1, recipe.rate, recipe.seed, below)
+    model.active_peft_config.lora_alpha *= recipe.kept
+    distilling.save(model, out)
     adapters.write_manifest(out, labels=LABELS, rows=len(rows), **asdict(recipe))
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import peft
 import torch
 from torch import nn
+from tqdm import tqdm
 
 from bcare.errors import UserError
 from bcare.inference import adapters, prompts
@@ -122,18 +123,33 @@ def _network(adapter: Adapter, precision: str, place: str) -> deberta.Pass:
     network = deberta.Pass(module if precision == "int8" else _cast(module, precision))
     network.fix()
     if precision == "int8":
-        asked = [adapters.profile(target, text, ()) for text, target, _ in prompts.DEMONSTRATIONS]
-        _quantise(network, [ids for ids, _ in token_ids(encoder, asked)])
+        _quantise(network, encoder)
     return network
+
+
+@torch.no_grad()
+def lower_states(
+    encoder: checkpoints.Checkpoint, pairs: Sequence[list[int]], top: int
+) -> dict[tuple[int, ...], torch.Tensor]:
+    """What each text brings to the `top` layers in int8, so that training meets its rounding."""
+    network = deberta.Pass(distilling.classifier(encoder, 1).eval())
+    network.fix()
+    _quantise(network, encoder)
+    lower, found = range(len(network.layers) - top), {}
+    for pair in tqdm(set(map(tuple, pairs)), desc="Reading"):
+        ids, mask = deberta.padded_ids([list(pair)], "cpu")
+        found[pair] = network.through(network.embed(ids), mask, lower)[0].half()
+    return found
 
 
 def _cast(module: Any, precision: str) -> Any:
     return module if precision == "float32" else module.to(getattr(torch, precision))
 
 
-def _quantise(network: deberta.Pass, texts: Sequence[list[int]]) -> None:
-    """Reroute each layer's products, from what they are given for these texts."""
-    states = [network.embed(torch.tensor([ids])) for ids in texts]
+def _quantise(network: deberta.Pass, encoder: checkpoints.Checkpoint) -> None:
+    """Reroute each layer's products, from what they are given for a few fixed texts."""
+    asked = [adapters.profile(target, text, ()) for text, target, _ in prompts.DEMONSTRATIONS]
+    states = [network.embed(torch.tensor([ids])) for ids, _ in token_ids(encoder, asked)]
     for depth, block in enumerate(network.layers):
         seen: dict[Any, list[Any]] = {x: [] for x in block.modules() if type(x) is nn.Linear}
         hooks = [x.register_forward_pre_hook(functools.partial(_note, seen)) for x in seen]

@@ -63,7 +63,13 @@ def continued(adapter: Adapter, outputs: int | None = None) -> Any:
 
 
 def fit(
-    model: Any, pairs: Sequence[list[int]], evidence: ArrayLike, epochs: int, rate: float, seed: int
+    model: Any,
+    pairs: Sequence[list[int]],
+    evidence: ArrayLike,
+    epochs: int,
+    rate: float,
+    seed: int,
+    memory: upper_layers.Memory | None = None,
 ) -> None:
     """Train on token ids, by cross-entropy against evidence / 3. A NaN teaches nothing."""
 
@@ -72,7 +78,7 @@ def fit(
         return nn.functional.binary_cross_entropy_with_logits(logits[known], wanted[known])
 
     shares = torch.tensor(evidence, dtype=torch.float32) / 3
-    upper_layers.Upper(model).fit(pairs, shares, loss, epochs, rate, seed, dropout=False)
+    upper_layers.Upper(model, memory).fit(pairs, shares, loss, epochs, rate, seed, dropout=False)
 
 
 def save(model: Any, folder: Path) -> None:
@@ -81,21 +87,3 @@ def save(model: Any, folder: Path) -> None:
     (folder / "README.md").unlink(missing_ok=True)  # an empty template of a model card
     halved = {name: each.half() for name, each in load_file(folder / WEIGHTS).items()}
     (folder / WEIGHTS).write_bytes(safetensors.torch.save(halved, {"format": "pt"}))
-
-
-def average(folders: Sequence[Path], out: Path) -> None:
-    """Save the adapter whose change to the encoder is the mean of these adapters' changes.
-
-    Their low-rank factors are joined. PEFT divides by the rank, which makes that sum a mean.
-    """
-    config = peft.LoraConfig.from_pretrained(str(folders[0]))
-    config.r *= len(folders)
-    config.save_pretrained(str(out))
-    weights, joined = [load_file(folder / WEIGHTS) for folder in folders], {}
-    for name in weights[0]:
-        parts = [each[name] for each in weights]
-        if "lora_" in name:
-            joined[name] = torch.cat(parts, dim=int("lora_B" in name))
-        else:
-            joined[name] = torch.stack(parts).float().mean(0).half()
-    (out / WEIGHTS).write_bytes(safetensors.torch.save(joined, {"format": "pt"}))
