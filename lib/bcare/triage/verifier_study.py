@@ -59,7 +59,7 @@ def adapted(study: Study, start: str = adapters.DEFAULT) -> Stage:
 
 
 def timing(verifier: str) -> Stage:
-    """A verifier's own stage under another name, to be recorded for all on one idle machine."""
+    """A verifier's own stage under another name, to be recorded for all in one run."""
     stage = evidence.one_pass(verifier) if adapters.find(verifier) else evidence.small(verifier)
     return replace(stage, name="verifier_timing")
 
