@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-# Chosen on dev rows, in the chapter 12_verifier_strength, which asserts it.
+# The chapter 12_verifier_strength compares it with other shares on dev rows.
 INSIDE = 0.5
 
 
