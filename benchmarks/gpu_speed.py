@@ -1,15 +1,17 @@
 """Evidence on a GPU: bcare, cache included, against plain transformers in sorted batches of 256.
 
 Speed does not depend on the weights' values, so `--random` needs only a configuration and a
-tokenizer for each model.
+tokenizer for each model. On a CPU, set BCARE_PRECISION=float32.
 """
 
 import argparse
+import functools
 import os
 import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import torch
 import transformers
@@ -17,7 +19,7 @@ import transformers
 from bcare.builder.verifier_training import posts
 from bcare.files.labels import LabelSet
 from bcare.inference import adapters, calls, models
-from bcare.inference.backends import local
+from bcare.inference.backends import kernels, local
 from bcare.triage.verifying import Verifier
 
 _load = local.load
@@ -28,14 +30,22 @@ def random_weights(kind: Any, checkpoint: Any, **options: Any) -> Any:
     if kind in (transformers.AutoTokenizer, transformers.AutoConfig):
         return _load(kind, checkpoint)
     dtype = torch.float16 if options["dtype"] == "auto" else options["dtype"]
-    with torch.device("cuda" if "device_map" in options else "cpu"):
+    with torch.device(local.device() if "device_map" in options else "cpu"):
         return kind.from_config(_load(transformers.AutoConfig, checkpoint), dtype=dtype).eval()
 
 
+def unfused(backend: Any) -> Any:
+    """A second copy of the model, with transformers' own kernels."""
+    with mock.patch.object(kernels, "fuse"):
+        module = backend.network.module
+    local.resident.cache_clear()
+    return module.to(getattr(torch, backend.precision))
+
+
 @torch.inference_mode()
-def plain_loop(backend: Any, requests: list[Any]) -> None:
+def plain_loop(module: Any, backend: Any, requests: list[Any]) -> None:
     """What one would write first, on the same weights at the same precision."""
-    module, tokenizer = backend.network.module, backend.encoder.tokenizer
+    tokenizer, place = backend.encoder.tokenizer, module.device
     checkpoint, prompts = backend.checkpoint, [each.prompt for each in requests]
     prompts.sort(key=lambda each: len(each.message + each.lead))
     for start in range(0, len(prompts), 256):
@@ -50,9 +60,9 @@ def plain_loop(backend: Any, requests: list[Any]) -> None:
             ]
             options = {"logits_to_keep": 1, "use_cache": False}
         else:
-            options = {"decoder_input_ids": torch.zeros(len(batch), 1, dtype=torch.long).cuda()}
+            options = {"decoder_input_ids": torch.zeros(len(batch), 1, device=place).long()}
         side = "left" if checkpoint.causal else "right"
-        inputs = tokenizer(*texts, padding=True, padding_side=side, return_tensors="pt").to("cuda")
+        inputs = tokenizer(*texts, padding=True, padding_side=side, return_tensors="pt").to(place)
         module(**inputs, **options).logits[..., :2].tolist()
 
 
@@ -80,8 +90,9 @@ def main() -> None:
         backend = models.backend(model)
         ask = Verifier(model).requests(LabelSet())
         requests = [each for row in rows.itertuples() for each in ask(row.target, row.text)]
+        rivals = (library, functools.partial(plain_loop, unfused(backend)))
         # In turns, and the first turn only warms up.
-        turns = [[seconds(x, backend, requests) for x in (library, plain_loop)] for _ in range(4)]
+        turns = [[seconds(x, backend, requests) for x in rivals] for _ in range(4)]
         ours, plain = (len(rows) / sorted(each)[1] for each in zip(*turns[1:], strict=True))
         name = model if model in adapters.SHIPPED else models.short_name(model)
         print(f"{name}: {ours:,.0f} texts a second, against {plain:,.0f}", flush=True)

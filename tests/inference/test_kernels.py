@@ -1,12 +1,13 @@
-"""Each route for a network's products against PyTorch's own, whatever processor runs the test."""
+"""Each route for a network's layers against PyTorch's own, whatever processor runs the test."""
 
 import copy
 
 import pytest
 import torch
 import transformers
+from accelerate.hooks import AlignDevicesHook, add_hook_to_module
 
-from bcare.inference.backends import kernels
+from bcare.inference.backends import kernels, local
 
 pytestmark = pytest.mark.slow
 
@@ -51,3 +52,51 @@ def test_pytorchs_private_onednn_calls_are_as_we_use_them():
     # Only a processor with bfloat16 instructions can run this one.
     schema = str(torch.ops.mkldnn._reorder_linear_weight.default._schema)
     assert "(Tensor self, int? batch_size=None)" in schema
+
+
+def tiny(family):
+    torch.manual_seed(0)
+    if family == "t5":
+        sizes = {"d_model": 32, "d_ff": 64, "d_kv": 16, "num_heads": 2, "num_layers": 1}
+        config = transformers.T5Config(vocab_size=50, feed_forward_proj="gated-gelu", **sizes)
+        module = transformers.T5ForConditionalGeneration(config)
+    else:
+        sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "head_dim": 16}
+        heads = {"num_attention_heads": 2, "num_key_value_heads": 2}
+        config = transformers.AutoConfig.for_model(family, vocab_size=50, **sizes, **heads)
+        module = transformers.AutoModelForCausalLM.from_config(config)
+    for name, weight in module.named_parameters():
+        if "norm" in name:
+            weight.data.uniform_(0.5, 1.5)
+    return module.eval()
+
+
+@pytest.mark.parametrize("place", sorted({"cpu", local.device()}))
+@pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.1)])
+@pytest.mark.parametrize(
+    ("family", "layers"),
+    [("t5", 9), ("llama", 3), ("mistral", 3), ("qwen2", 3), ("qwen3", 5), ("gemma", 0)],
+)
+@torch.no_grad()
+def test_a_fused_network_differs_by_rounding_alone(family, layers, precision, tolerance, place):
+    plain = tiny(family)
+    fused = copy.deepcopy(plain).to(place, getattr(torch, precision))
+    kernels.fuse(fused)
+    assert sum("forward" in vars(each) for each in fused.modules()) == layers
+
+    ids = torch.randint(50, (2, 7))
+    names = ["input_ids", "decoder_input_ids"] if family == "t5" else ["input_ids"]
+    found = fused(**dict.fromkeys(names, ids.to(place))).logits.float().cpu()
+    wanted = plain(**dict.fromkeys(names, ids)).logits
+    torch.testing.assert_close(found, wanted, atol=tolerance * wanted.std().item(), rtol=0)
+
+
+def test_fusing_leaves_mixed_precisions_and_accelerates_hooks_alone():
+    mixed, hooked = tiny("t5").half(), tiny("llama")
+    mixed.encoder.block[0].layer[1].DenseReluDense.wo.float()
+    kernels.fuse(mixed)
+    assert not any("forward" in vars(each) for each in mixed.modules())
+
+    moving = add_hook_to_module(hooked.model.norm, AlignDevicesHook("cpu")).forward
+    kernels.fuse(hooked)
+    assert hooked.model.norm.forward is moving

@@ -1,6 +1,7 @@
 """Mocks that enforce what each provider's documentation and error reports say that it refuses."""
 
 import json
+from dataclasses import asdict
 
 import pytest
 
@@ -105,7 +106,7 @@ def test_openrouter_is_asked_for_a_provider_that_takes_every_field():
 
 def test_own_fields_are_sent_and_set_replies_apart_from_a_released_cache(monkeypatch):
     with MockServer(answer) as server:
-        released = digest([{"model": server.model}, "Generate", calls.asdict(rate())])
+        released = digest([{"model": server.model}, "Generate", asdict(rate())])
         with Cache() as cache:
             cache.put({released: {"texts": ["as released"]}})
         assert ask(server.model, rate())[0]["texts"] == ["as released"]

@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 from tqdm import tqdm
@@ -107,7 +107,11 @@ def ask(model: Backend, requests: Sequence[Request], max_calls: int | None = Non
     Each batch is stored as it arrives, so an interrupted run resumes. Failures are not stored.
     """
     identity = model.identity
-    keys = [digest([identity, type(each).__name__, asdict(each)]) for each in requests]
+    # `dataclasses.asdict` gives the same, but its deep copies would slow a GPU's run.
+    keys = [
+        digest([identity, type(each).__name__, vars(each) | {"prompt": vars(each.prompt)}])
+        for each in requests
+    ]
     with Cache() as cache:
         replies = cache.get(keys)
         missing = {

@@ -1,5 +1,6 @@
-"""Quicker matrix products for a network on a CPU, where PyTorch's own choice is a slow one."""
+"""Quicker kernels for a network that only infers, where the default is a slow one."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +9,8 @@ from torch import nn
 
 Forward = Callable[[torch.Tensor], torch.Tensor]
 PLAIN_ATTENTION_TOKENS = 1024
+# Layers that are a plain RMS norm. Others of that name, such as Gemma's, add 1 to their weights.
+_RMS_NORMS = ("T5LayerNorm", "LlamaRMSNorm", "MistralRMSNorm", "Qwen2RMSNorm", "Qwen3RMSNorm")
 
 
 def has_bfloat16() -> bool:
@@ -55,3 +58,24 @@ def fit_to_processor(module: Any, precision: str) -> None:
     for layer in module.modules():
         if type(layer) is nn.Linear:
             layer.forward = route(layer)
+
+
+def _rms_norm(layer: Any, states: torch.Tensor) -> torch.Tensor:
+    return nn.functional.rms_norm(states, layer.weight.shape, layer.weight, layer.variance_epsilon)
+
+
+def fuse(module: Any) -> None:
+    """Give each norm and GELU one kernel, where transformers spells it out in six to eight.
+
+    On a GPU those steps move more memory than the products do. Results change by rounding alone.
+    """
+    # In float16 T5 keeps some layers in float32, and relies on its own norm to cast them back.
+    if len({each.dtype for each in module.parameters()}) > 1:
+        return
+    for layer in module.modules():
+        if "forward" in vars(layer):  # accelerate's, which brings the layer to its device
+            continue
+        if type(layer).__name__ in _RMS_NORMS:
+            layer.forward = functools.partial(_rms_norm, layer)
+        elif type(layer).__name__ == "NewGELUActivation":
+            layer.forward = functools.partial(nn.functional.gelu, approximate="tanh")

@@ -96,6 +96,8 @@ def _network(checkpoint: Checkpoint, precision: str, place: str) -> Any:
         module = load(kind, checkpoint, **options)
     if place == "cpu":
         kernels.fit_to_processor(module, precision)
+    elif place.startswith("cuda"):
+        kernels.fuse(module)
     if checkpoint.classifier:
         return PairNetwork(module, _encoder(checkpoint).tokenizer)
     return network_for(module)
