@@ -31,7 +31,7 @@ def test_a_shipped_adapter_is_small_and_comes_from_todays_recipe_and_posts(name)
 
 
 @pytest.mark.slow
-def test_a_recipe_learns_from_its_own_kinds_of_post_and_saves_part_of_the_change(tmp_path):
+def test_a_recipe_learns_from_its_own_kinds_of_post(tmp_path):
     taught = [("kept", "I love zoos", "zoos", 0, 0, 3), ("kept", "I hate zoos", "zoos", 3, 0, 0)]
     other = [("other", "I hate zoos", "zoos", 0, 3, 0)]
     rows = pd.DataFrame(taught * 100 + other * 300, columns=["kind", "text", "target", *EVIDENCE])
@@ -40,5 +40,27 @@ def test_a_recipe_learns_from_its_own_kinds_of_post_and_saves_part_of_the_change
         rows[["text", "target"]][:2].assign(prediction="AGAINST"), verifier=tmp_path.as_posix()
     )
     assert ranked["suggested"].sort_index().tolist() == ["NONE", "FAVOR"]
-    config = json.loads((tmp_path / "adapter_config.json").read_text())
-    assert config["lora_alpha"] / config["r"] == pytest.approx(0.9 * 2)
+
+
+@pytest.mark.slow
+def test_the_share_that_is_kept_scales_the_change_and_so_gives_another_version(tmp_path):
+    from safetensors.torch import load_file
+
+    taught = [("any", "I love zoos", "zoos", 3, 0, 0)] * 48
+    rows = pd.DataFrame(taught, columns=["kind", "text", "target", *EVIDENCE])
+    changes, versions = [], set()
+    for kept in (1, 0.5):
+        folder = tmp_path / str(kept)
+        train(replace(RECIPES["compact"], kept=kept, layers=1), rows, folder)
+        weights = load_file(folder / adapters.WEIGHTS)
+        first = min(name for name in weights if "lora_A" in name)
+        changes.append(weights[first.replace("_A", "_B")].float() @ weights[first].float())
+        versions.add(adapters.find(str(folder)).version)
+    assert (changes[1].norm() / changes[0].norm()).item() == pytest.approx(0.5, abs=0.01)
+    assert len(versions) == 2
+
+
+def test_a_shipped_name_keeps_its_weights():
+    # Rows and error models know these by name alone, so other weights need another signature.
+    found = {adapters.find(x).rated_by: adapters.find(x).version[:7] for x in adapters.SHIPPED}
+    assert found == {"compact": "b16e634", "compact-large": "28f01f9"}

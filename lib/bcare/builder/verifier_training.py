@@ -72,13 +72,11 @@ def train(recipe: Recipe, rows: pd.DataFrame, out: Path) -> None:
     from bcare.inference.backends import compact, distilling
 
     encoder, rows = checkpoints.resolve(recipe.encoder), recipe.chosen(rows)
-    asked = [adapters.profile(row.target, row.text, LABELS) for row in rows.itertuples()]
-    ids = [each for each, _ in compact.token_ids(encoder, asked)]
-    below = compact.lower_states(encoder, ids, recipe.layers)
+    ids, lower = compact.pairs(encoder, rows["target"], rows["text"]), compact.rounded(encoder)
     model = distilling.classifier(encoder, len(LABELS))
     model = distilling.adapted(model, recipe.layers, recipe.seed)
-    distilling.fit(model, ids, rows[EVIDENCE].to_numpy(), 1, recipe.rate, recipe.seed, below)
-    model.active_peft_config.lora_alpha *= recipe.kept
+    distilling.fit(model, ids, rows[EVIDENCE].to_numpy(), 1, recipe.rate, recipe.seed, lower)
+    distilling.shrink(model, recipe.kept)
     distilling.save(model, out)
     adapters.write_manifest(out, labels=LABELS, rows=len(rows), **asdict(recipe))
 

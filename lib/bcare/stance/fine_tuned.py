@@ -16,7 +16,7 @@ from bcare.errors import UserError
 from bcare.experiment import datasets, frames
 from bcare.experiment.study import Ask, Stage
 from bcare.experiment.table_store import Spec
-from bcare.inference import adapters, calls, models
+from bcare.inference import calls, models
 from bcare.inference.backends import checkpoints
 from bcare.inference.cache import digest
 
@@ -42,8 +42,7 @@ def recipe(model: str, dataset: str) -> Spec:
 def _pairs(rows: pd.DataFrame) -> list[list[int]]:
     from bcare.inference.backends import compact
 
-    asked = [adapters.profile(row.target, row.text, ()) for row in rows.itertuples()]
-    return [ids for ids, _ in compact.token_ids(checkpoints.resolve(ENCODER), asked)]
+    return compact.pairs(checkpoints.resolve(ENCODER), rows["target"], rows["text"])
 
 
 def _trained(model: str, dataset: str, folder: Path) -> Any:

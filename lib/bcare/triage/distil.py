@@ -11,7 +11,7 @@ from bcare.files.labels import LabelSet
 from bcare.inference import adapters
 from bcare.inference.backends import checkpoints
 
-EPOCHS, RATE = 2, 5e-4
+EPOCHS, RATE = 2, 1.5e-3
 FEWEST, MOST = 20, 50_000
 
 
@@ -55,9 +55,8 @@ def distil(
     keeps_head = len(set(known) - {""}) == len(known)
     outputs = adapter.labels if keeps_head else labels.names
     wanted = pd.DataFrame(values[is_rated], columns=known if keeps_head else outputs)
-    pairs = zip(rows["target"][is_rated], rows["text"][is_rated], strict=True)
-    asked = [adapters.profile(*pair, outputs) for pair in pairs]
-    ids = [each for each, _ in compact.token_ids(checkpoints.resolve(adapter.encoder), asked)]
+    encoder = checkpoints.resolve(adapter.encoder)
+    ids = compact.pairs(encoder, rows["target"][is_rated], rows["text"][is_rated])
     model = distilling.continued(adapter, None if keeps_head else len(outputs))
     distilling.fit(model, ids, wanted.reindex(columns=outputs).to_numpy(), epochs, RATE, seed)
     distilling.save(model, out)

@@ -4,14 +4,13 @@ import ctypes
 import functools
 import platform
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from multiprocessing.pool import ThreadPool
 from typing import Any
 
 import peft
 import torch
 from torch import nn
-from tqdm import tqdm
 
 from bcare.errors import UserError
 from bcare.inference import adapters, prompts
@@ -89,6 +88,14 @@ def token_ids(
     return [(ids, len(ids) == reader.context) for ids in pairs["input_ids"]]
 
 
+def pairs(
+    encoder: checkpoints.Checkpoint, targets: Iterable[str], texts: Iterable[str]
+) -> list[list[int]]:
+    """The token ids of each target with its text, as a verifier reads them."""
+    asked = [adapters.profile(*each, ()) for each in zip(targets, texts, strict=True)]
+    return [ids for ids, _ in token_ids(encoder, asked)]
+
+
 def _logprobs(
     network: deberta.Pass, ids: Sequence[list[int]], precision: str
 ) -> Iterator[tuple[list[int], list[list[float]]]]:
@@ -127,29 +134,23 @@ def _network(adapter: Adapter, precision: str, place: str) -> deberta.Pass:
     return network
 
 
-@torch.no_grad()
-def lower_states(
-    encoder: checkpoints.Checkpoint, pairs: Sequence[list[int]], top: int
-) -> dict[tuple[int, ...], torch.Tensor]:
-    """What each text brings to the `top` layers in int8, so that training meets its rounding."""
+def rounded(encoder: checkpoints.Checkpoint) -> deberta.Pass:
+    """The bare encoder in int8, so that an adapter in training meets its rounding."""
     network = deberta.Pass(distilling.classifier(encoder, 1).eval())
     network.fix()
     _quantise(network, encoder)
-    lower, found = range(len(network.layers) - top), {}
-    for pair in tqdm(set(map(tuple, pairs)), desc="Reading"):
-        ids, mask = deberta.padded_ids([list(pair)], "cpu")
-        found[pair] = network.through(network.embed(ids), mask, lower)[0].half()
-    return found
+    return network
 
 
 def _cast(module: Any, precision: str) -> Any:
     return module if precision == "float32" else module.to(getattr(torch, precision))
 
 
+@torch.no_grad()
 def _quantise(network: deberta.Pass, encoder: checkpoints.Checkpoint) -> None:
     """Reroute each layer's products, from what they are given for a few fixed texts."""
-    asked = [adapters.profile(target, text, ()) for text, target, _ in prompts.DEMONSTRATIONS]
-    states = [network.embed(torch.tensor([ids])) for ids, _ in token_ids(encoder, asked)]
+    texts, targets, _ = zip(*prompts.DEMONSTRATIONS, strict=True)
+    states = [network.embed(torch.tensor([ids])) for ids in pairs(encoder, targets, texts)]
     for depth, block in enumerate(network.layers):
         seen: dict[Any, list[Any]] = {x: [] for x in block.modules() if type(x) is nn.Linear}
         hooks = [x.register_forward_pre_hook(functools.partial(_note, seen)) for x in seen]

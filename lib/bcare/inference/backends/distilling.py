@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from bcare.inference.adapters import WEIGHTS, Adapter
-from bcare.inference.backends import checkpoints, local, upper_layers
+from bcare.inference.backends import checkpoints, deberta, local, upper_layers
 from bcare.inference.backends.checkpoints import Checkpoint
 
 RANK = 16
@@ -69,7 +69,7 @@ def fit(
     epochs: int,
     rate: float,
     seed: int,
-    memory: upper_layers.Memory | None = None,
+    lower: deberta.Pass | None = None,
 ) -> None:
     """Train on token ids, by cross-entropy against evidence / 3. A NaN teaches nothing."""
 
@@ -78,7 +78,16 @@ def fit(
         return nn.functional.binary_cross_entropy_with_logits(logits[known], wanted[known])
 
     shares = torch.tensor(evidence, dtype=torch.float32) / 3
-    upper_layers.Upper(model, memory).fit(pairs, shares, loss, epochs, rate, seed, dropout=False)
+    upper = upper_layers.Upper(model, lower=lower)
+    upper.fit(pairs, shares, loss, epochs, rate, seed, dropout=False)
+
+
+@torch.no_grad()
+def shrink(model: Any, kept: float) -> None:
+    """Keep this share of the adapter's change. It goes into the weights, which are its version."""
+    for name, weight in model.named_parameters():
+        if "lora_B" in name:
+            weight *= kept
 
 
 def save(model: Any, folder: Path) -> None:

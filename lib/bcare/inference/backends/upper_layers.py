@@ -18,11 +18,14 @@ Memory = dict[tuple[int, ...], Tensor]
 
 
 class Upper:
-    """A PEFT model, run from its lowest adapted layer on."""
+    """A PEFT model, run from its lowest adapted layer on. `lower` may stand in for the rest."""
 
-    def __init__(self, model: Any, memory: Memory | None = None) -> None:
+    def __init__(
+        self, model: Any, memory: Memory | None = None, lower: deberta.Pass | None = None
+    ) -> None:
         self.model, self.place = model, local.device()
         self.network = deberta.Pass(model.to(self.place).eval().get_base_model())
+        self.lower = lower or self.network
         self.frozen = min(model.active_peft_config.layers_to_transform)
         self.memory: Memory = {} if memory is None else memory
 
@@ -31,10 +34,12 @@ class Upper:
         """Pass those of the texts that are new through the frozen layers, without dropout."""
         self.model.eval()
         new = sorted(sorted({*map(tuple, pairs)} - self.memory.keys()), key=len)
-        for start in range(0, len(new), BATCH):
+        # The longest go first, so that each batch fits in the memory that the last one freed.
+        starts = range(0, len(new), BATCH)[::-1]
+        for start in tqdm(starts, desc="Reading") if new else ():
             batch = new[start : start + BATCH]
-            ids, mask = deberta.padded_ids(list(map(list, batch)), self.place)
-            states = self.network.through(self.network.embed(ids), mask, range(self.frozen))
+            ids, mask = deberta.padded_ids(list(map(list, batch)), self.lower.module.device)
+            states = self.lower.through(self.lower.embed(ids), mask, range(self.frozen))
             for pair, each in zip(batch, states, strict=True):
                 self.memory[pair] = each[: len(pair)].half().cpu()
 
