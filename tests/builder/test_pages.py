@@ -30,9 +30,10 @@ BLEMISH = re.compile(
     r"\{(doc|cite|exercise|solution|include|raw|glossary)|:::|```|\*\*|&#\d"  # raw MyST
     r"|\$\$|\$[A-Za-z\\]|\\(text|frac|sum)|\\[(\[]"  # raw TeX
     r"|Traceback|Warning:|call/s|/(root|tmp|home|work)/"  # a crash, a progress bar, a path
-    r"|\b(nan|inf)\b|np\.(float|int)|\[, |, \]| %|\w\(s\) "  # an empty or unformatted number
-    r"|(?<!\w)-0\.0+(?!\d)|large \(recorded\)"
+    r"|large \(recorded\)"
 )
+# An empty or unformatted number. Inline code may name one.
+NO_NUMBER = re.compile(r"\b(nan|inf)\b|np\.(float|int)|\[, |, \]| %|\w\(s\) |(?<!\w)-0\.0+(?!\d)")
 
 EVERY_OVERFLOW_HAS_A_CUE = """() => [...document.querySelectorAll('article :is(table, img)')]
     .filter(each => each.checkVisibility() && each.getBoundingClientRect().right > innerWidth)
@@ -86,17 +87,19 @@ def test_a_page_is_whole_and_fits_a_phone(page, site, name):
     expect(page.locator("article .math:not(:has(mjx-container))")).to_have_count(0, timeout=30_000)
     assert not page.locator("mjx-merror, .problematic, .output.traceback").count()
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
-    prose = page.evaluate(
+    whole, prose = page.evaluate(
         """() => { const copy = document.querySelector('article').cloneNode(true);
         const code = '.cell_input, .sig, :not(.output) > div > .highlight, style, script';
         copy.querySelectorAll(code).forEach(each => each.remove());
         copy.querySelectorAll('mjx-container').forEach(each => each.replaceWith('x'));
-        copy.querySelectorAll('code').forEach(each => each.textContent == 'inf' && each.remove());
         copy.querySelectorAll('td, th').forEach(each => each.append(' '));
-        return copy.textContent; }"""
+        const whole = copy.textContent;
+        copy.querySelectorAll('code').forEach(each => each.replaceWith('x'));
+        return [whole, copy.textContent]; }"""
     )
     assert len(prose) > 200
-    assert not [prose[max(0, m.start() - 30) : m.end() + 30] for m in BLEMISH.finditer(prose)]
+    found = [*BLEMISH.finditer(whole), *NO_NUMBER.finditer(prose)]
+    assert not [m.string[max(0, m.start() - 30) : m.end() + 30] for m in found]
     images = page.eval_on_selector_all(
         "article img", "all => all.map(i => [i.alt, i.naturalWidth])"
     )
