@@ -11,13 +11,13 @@ GGUF := .tools/SmolLM2-135M-Instruct.gguf
 LABEL_STUDIO := .tools/label-studio/bin/label-studio
 PORT ?= 8080
 
-.PHONY: book live quick test test-full lint lab models record llama llama-server clean
+.PHONY: book live quick test test-full test-servers lint lab models record llama llama-server clean
 
 book: .venv/.book
 	$(BIN)/bcare book $(ARGS)
 
 live: models
-	$(BIN)/bcare book --profile live --out _build/live
+	$(BIN)/bcare book --profile live --out _build/live $(ARGS)
 
 quick: .venv/.dev
 	HF_HUB_OFFLINE=1 $(BIN)/pytest -q -m "not full and not slow" $(ARGS)
@@ -25,8 +25,10 @@ quick: .venv/.dev
 test: .venv/.dev
 	$(BIN)/pytest -m "not full" $(ARGS)
 
-test-full: .venv/.dev llama $(LABEL_STUDIO) _build/html/index.html
+test-full: .venv/.dev llama test-servers _build/html/index.html
 	$(BIN)/pytest -m full $(ARGS)
+
+test-servers: $(LLAMA_SERVER) $(LABEL_STUDIO)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
