@@ -1,6 +1,7 @@
 """Batches as large as the device likes, and smaller once its memory has run out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from multiprocessing.pool import ThreadPool
 from typing import TypeVar
 
 import torch
@@ -9,6 +10,7 @@ from bcare.errors import UserError
 
 # Tokens in a batch, counting a shared prefix once per sequence, since its cache is copied.
 BATCH_TOKENS = 3072
+Batch = TypeVar("Batch")
 Result = TypeVar("Result")
 
 
@@ -41,3 +43,13 @@ def run(
             continue
         start += len(batch)
         yield result
+
+
+def side_by_side(work: Callable[[Batch], Result], batches: Iterable[Batch]) -> Iterator[Result]:
+    """`work` on each batch, in order, a core to each: a product in int8 uses only one."""
+    threads = torch.get_num_threads()
+    try:
+        with ThreadPool(threads, torch.set_num_threads, [1]) as pool:
+            yield from pool.imap(work, batches)
+    finally:
+        torch.set_num_threads(threads)

@@ -5,7 +5,6 @@ import functools
 import platform
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from multiprocessing.pool import ThreadPool
 from typing import Any
 
 import peft
@@ -113,12 +112,7 @@ def _logprobs(
         yield from batching.run(order, lambda i: tokens // len(ids[i]), work)
         return
     # int8 magnifies the least change in rounding, so each thread reads one text at a time.
-    threads = torch.get_num_threads()
-    try:
-        with ThreadPool(threads, torch.set_num_threads, [1]) as pool:
-            yield from pool.imap(work, ([i] for i in range(len(ids))))
-    finally:
-        torch.set_num_threads(threads)
+    yield from batching.side_by_side(work, ([i] for i in range(len(ids))))
 
 
 @torch.no_grad()

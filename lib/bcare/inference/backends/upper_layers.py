@@ -9,7 +9,7 @@ import transformers
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from bcare.inference.backends import deberta, local
+from bcare.inference.backends import batching, deberta, local
 from bcare.inference.backends.fine_tuning import shuffled_batches
 
 BATCH = 16
@@ -18,7 +18,7 @@ Memory = dict[tuple[int, ...], Tensor]
 
 
 class Upper:
-    """A PEFT model, run from its lowest adapted layer on. `lower` may stand in for the rest."""
+    """A PEFT model, run from its lowest adapted layer on. `lower` runs the rest in int8."""
 
     def __init__(
         self, model: Any, memory: Memory | None = None, lower: deberta.Pass | None = None
@@ -29,19 +29,23 @@ class Upper:
         self.frozen = min(model.active_peft_config.layers_to_transform)
         self.memory: Memory = {} if memory is None else memory
 
-    @torch.no_grad()
     def remember(self, pairs: Sequence[list[int]]) -> None:
         """Pass those of the texts that are new through the frozen layers, without dropout."""
         self.model.eval()
         new = sorted(sorted({*map(tuple, pairs)} - self.memory.keys()), key=len)
+        if not new:
+            return
         # The longest go first, so that each batch fits in the memory that the last one freed.
-        starts = range(0, len(new), BATCH)[::-1]
-        for start in tqdm(starts, desc="Reading") if new else ():
-            batch = new[start : start + BATCH]
-            ids, mask = deberta.padded_ids(list(map(list, batch)), self.lower.module.device)
-            states = self.lower.through(self.lower.embed(ids), mask, range(self.frozen))
-            for pair, each in zip(batch, states, strict=True):
-                self.memory[pair] = each[: len(pair)].half().cpu()
+        batches = [new[start : start + BATCH] for start in range(0, len(new), BATCH)][::-1]
+        each = map if self.lower is self.network else batching.side_by_side
+        for states in tqdm(each(self._read, batches), "Reading", len(batches)):
+            self.memory.update(states)
+
+    @torch.no_grad()
+    def _read(self, batch: list[tuple[int, ...]]) -> Memory:
+        ids, mask = deberta.padded_ids(list(map(list, batch)), self.lower.module.device)
+        states = self.lower.through(self.lower.embed(ids), mask, range(self.frozen))
+        return {x: each[: len(x)].half().cpu() for x, each in zip(batch, states, strict=True)}
 
     def _logits(self, pairs: Sequence[list[int]]) -> Tensor:
         states, mask = deberta.padded([self.memory[tuple(each)] for each in pairs], self.place)
