@@ -176,9 +176,16 @@ PLAN = (
     Part(baselines.PART, (*risk_frames.LLMS, evidence.LAPTOP), baselines.record, PANEL_SIZE),
     Part("verifiers", _OTHER_VERIFIERS, evidence.profiles, PANEL_SIZE),
     Part("trump", [evidence.LAPTOP], evidence.profiles, trump.ROWS, [trump.DATASET]),
-    Part("compact_examples", [adapters.DEFAULT], evidence.profiles, 150, ["classroom"]),
+    Part("compact_examples", list(adapters.SHIPPED), evidence.profiles, 150, ["classroom"]),
+    Part("compact_dev", list(adapters.SHIPPED), evidence.profiles, 400, split="dev"),
+    Part("held_out", list(adapters.SHIPPED), evidence.profiles, 1000, datasets.HELD_OUT),
     Part(
-        "compact_dev", [adapters.DEFAULT], evidence.profiles, verifier_study.DEV_ROWS, split="dev"
+        "held_out_bases",
+        [classifiers.TFIDF, fine_tuned.NAME],
+        _predictions,
+        1000,
+        datasets.HELD_OUT,
+        stepwise=False,
     ),
     Part(verifier_study.PART, list(adapters.SHIPPED), evidence.profiles, ALL_ROWS),
     Part("adapted", [adapters.DEFAULT], _adapted, ALL_ROWS),

@@ -14,6 +14,8 @@ from bcare.experiment import own, sources
 
 LABELS = ("FAVOR", "AGAINST", "NONE")
 BENCHMARKS = ("semeval", "vaccines", "covid19", "pstance")
+# Other domains and languages, on which nothing was tuned. Each has 1,000 test rows.
+HELD_OUT = ("vast", "xstance")
 
 
 @dataclass(frozen=True)
@@ -57,12 +59,24 @@ CATALOGUE = {
         LABELS,
         {"test": ("semeval2016/SemEval2016-Task6-subtaskB-testdata-gold.txt",)},
     ),
+    "vast": Dataset(
+        "VAST",
+        LABELS,
+        {
+            "train": ("vast/raw_train_all_subset10_onecol.csv",),
+            "test": ("vast/raw_test_all_onecol.csv",),
+        },
+    ),
+    "xstance": Dataset(
+        "x-stance", LABELS[:2], dict.fromkeys(["train", "test"], ("xstance/valid.jsonl",))
+    ),
     "classroom": Dataset("Classroom", LABELS, {"test": ()}),
 }
 
 _COLUMNS = {
     "Tweet": "text", "tweet": "text", "Target": "target", "Target 1": "target",
     "Stance": "gold", "Stance 1": "gold", "label": "gold", "majority_label": "gold",
+    "comment": "text", "question": "target",
 }  # fmt: skip
 _VACCINE_LABELS = {"ProVax": "FAVOR", "AntiVax": "AGAINST", "Neutral": "NONE"}
 _ANNOTATORS = ["label1", "label2", "label3"]
@@ -139,12 +153,19 @@ def _load(name: str, split: str) -> pd.DataFrame:
     if name == "semeval" and split != "test":
         # SemEval has no dev split: ours is the training rows that the large verifier rated.
         frame = frame[frame.index.isin(_rated_dev_rows(name)) == (split == "dev")]
+    if name == "xstance" or (name, split) == ("vast", "test"):
+        # Whole comments or authors, in a fixed random order. x-stance trains on the other authors.
+        lot = frame["author" if name == "xstance" else "text"].map(text_check)
+        test = lot.sort_values(kind="stable").head(1000)
+        frame = frame.loc[test.index.sort_values()] if split == "test" else frame[~lot.isin(test)]
     frame = frame.assign(dataset=name, row=frame.index)
     kept = ["dataset", "row", "target", "text", "gold", "kind", *_ANNOTATORS]
     return frame.filter(items=kept).reset_index(drop=True)
 
 
 def _read(file: str) -> pd.DataFrame:
+    if file.endswith(".jsonl"):
+        return pd.read_json(sources.fetch(file), lines=True, dtype=str).rename(columns=_COLUMNS)
     tabbed = file.endswith(".txt")
     return pd.read_csv(
         sources.fetch(file),

@@ -50,8 +50,12 @@ def _predict(training: pd.DataFrame, examples: pd.DataFrame) -> pd.DataFrame:
 
 def probabilities(examples: pd.DataFrame, split: str) -> pd.DataFrame:
     """`p_<label>` for each example. A dataset with no train split is predicted out of fold."""
-    parts = []
-    for (dataset, target), rows in examples.groupby(["dataset", "target"]):
+    parts, is_pooled = [], examples["dataset"].isin(datasets.HELD_OUT)
+    # These have hundreds of targets, so one model reads the target and the text.
+    for dataset, rows in examples[is_pooled].groupby("dataset"):
+        both = (_training(str(dataset), split), rows)
+        parts.append(_predict(*(x.assign(text=x["target"] + " " + x["text"]) for x in both)))
+    for (dataset, target), rows in examples[~is_pooled].groupby(["dataset", "target"]):
         if "train" in datasets.describe(dataset).files:
             training = _training(dataset, split)
             parts.append(_predict(training[training["target"] == target], rows))
