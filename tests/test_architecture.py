@@ -4,7 +4,7 @@ import ast
 import graphlib
 import re
 
-from bcare import _moved, paths
+from bcare import paths
 
 PACKAGE = paths.HOME / "lib" / "bcare"
 FILES = {
@@ -48,10 +48,3 @@ def test_the_top_is_thin_and_uses_neither_torch_nor_files():
     assert sum(len(path.read_bytes().splitlines()) for path in modules) <= 2500
     for module in set(TOP) - {"paths"}:
         assert not imported(module) & {"torch", "transformers", "pathlib", "os", "paths"}, module
-
-
-def test_only_the_table_of_moves_knows_the_old_paths():
-    old = re.compile(rf"\bbcare(\.| import )({'|'.join(_moved.MOVED)})\b")
-    patterns = ("lib/**/*.py", "notebooks/*.ipynb", "docs/*.md", "book/*.md", "benchmarks/*.py")
-    for path in (path for pattern in patterns for path in paths.HOME.glob(pattern)):
-        assert path.name == "_moved.py" or not old.search(path.read_text(encoding="utf-8")), path

@@ -135,18 +135,14 @@ def _fresh_summaries() -> Iterator[Path]:
 
 
 def record_summaries() -> None:
-    """Replace the shipped summaries with fresh ones. A failure leaves them as they were.
-
-    Those that a released copy of the book asks for are kept, so that it still builds offline.
-    """
+    """Replace the shipped summaries with fresh ones. A failure leaves them as they were."""
     shipped = table_store.SHIPPED / "summaries"
-    released = (paths.DATA / "recorded" / "released_summaries.txt").read_text().split()
     with _fresh_summaries() as folder:
         fresh = {path.name: path for path in folder.glob("*")}
         for name, path in fresh.items():
             paths.replace(shipped / name, path.read_bytes().decode())
     for path in sorted(shipped.glob("*")):
-        if path.name not in fresh and path.stem not in released:
+        if path.name not in fresh:
             path.unlink()
 
 

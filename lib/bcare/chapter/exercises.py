@@ -19,7 +19,7 @@ from IPython.utils.capture import capture_output
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
-from bcare import _moved, paths
+from bcare import paths
 from bcare.errors import UserError
 
 # An answer rounded to three decimals passes.
@@ -113,14 +113,7 @@ class Checker:
         path = paths.HOME / "notebooks" / f"{chapter}.ipynb"
         if not path.is_file():
             raise UserError(f"The installed book has no chapter {chapter!r} to check against.")
-        # A student's copy may be of an earlier release, and know a module by its earlier name.
-        renamed = {
-            name: namespace[old]
-            for name, old in _moved.RENAMED.items()
-            if isinstance(namespace.get(old), types.ModuleType)
-        }
         self._solutions, self._namespace = solutions(path), _copied(namespace)
-        self._namespace |= renamed
 
     def __call__(self, label: str, answer: Any) -> None:
         """Say whether the answer is right and, if not, what to look at."""

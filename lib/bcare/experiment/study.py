@@ -10,7 +10,6 @@ from typing import Any, ClassVar, Self
 
 import pandas as pd
 
-from bcare import _moved
 from bcare.errors import UserError
 from bcare.experiment import coverage, datasets, limits, table_store
 from bcare.experiment.table_store import Record, Spec
@@ -242,7 +241,7 @@ class Study:
         spec = {
             "stage": "summaries",
             "name": function.__name__,
-            "code": digest(_moved.as_released(inspect.getsource(function)).split()),
+            "code": digest(inspect.getsource(function).split()),
             "arguments": digest(values),
             "sources": {
                 name: self.catalogue.fingerprint(name, self.split) for name in self.datasets
