@@ -15,8 +15,16 @@ from bcare import metrics
 BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, YELLOW, SKY = sns.color_palette("colorblind")
 # In inches: at this width, a figure's text can be read on a phone.
 WIDTH = 5.8
-# A method has its family's colour, and a class its own, in every chapter.
+# A verifier has one colour in every chapter, under the name that `notebook.named` gives it.
+VERIFIERS = {
+    "default verifier": GREEN,
+    "large verifier": (0.2, 0.2, 0.2),
+    "laptop verifier": BLUE,
+    "compact verifier": SKY,
+}
+# So has a class, and a method has its family's.
 COLOURS = {
+    **VERIFIERS,
     "B-CARE": BLUE,
     "Predictive Entropy": ORANGE,
     **dict.fromkeys(["MSP", "Own confidence"], BROWN),
@@ -97,7 +105,7 @@ def forest(
     groups = list(intervals.groupby(hue, sort=False)) if hue else [(None, intervals)]
     for position, (name, rows) in enumerate(groups):
         y = rows[label].map(names.index) + (position - (len(groups) - 1) / 2) * 0.6 / len(groups)
-        colour = COLOURS.get(str(name), (BLUE, ".2", GREY, GREEN)[position % 4])
+        colour = COLOURS.get(str(name), (PURPLE, GREY, BROWN, RED)[position % 4] if hue else BLUE)
         ax.hlines(y, rows["low"], rows["high"], color=colour, linewidth=1.5)
         ax.plot(rows["estimate"], y, "osD^"[position % 4], color=colour, markersize=4.5, label=name)
     ax.axvline(zero, color=".25", linestyle=":", linewidth=1)

@@ -26,7 +26,7 @@ from bcare.chapter.export import Export
 from bcare.errors import UserError
 from bcare.experiment import datasets, own
 from bcare.experiment.study import KEY, Study
-from bcare.inference import adapters, models
+from bcare.inference import models
 from bcare.stance import evidence, large_verifier
 
 CLAIMS_KEY, FINDINGS_KEY = "bcare_claims", "bcare_findings"
@@ -35,7 +35,8 @@ WIDTH_KEY, LEGIBLE = "bcare_legible_width", 9
 _VERIFIERS = {
     models.short_name(evidence.LAPTOP): "laptop verifier",
     models.short_name(large_verifier.NAME): "large verifier",
-    adapters.DEFAULT: "compact verifier",
+    "compact-large": "default verifier",
+    "compact": "compact verifier",
     own.NAME: "your file's evidence",
 }
 # How a chapter words a verdict on a difference, as in "the hybrid is clearly above both".
@@ -225,6 +226,7 @@ class Claim:
     """One of the paper's claims, with its figure, and ours under one verifier.
 
     `section` is the heading above its evidence. `direction` says which way a claim failed.
+    `glance` is a short wording, which puts the claim in the scorecard's opening rows.
     """
 
     statement: str
@@ -235,6 +237,7 @@ class Claim:
     rows: str
     section: str = ""
     direction: str = ""
+    glance: str = ""
 
 
 def claims(found: Sequence[Claim], source: str = "Verifier", whose: str = "") -> None:
