@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import norm
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import average_precision_score, roc_auc_score
 
-from bcare import UserError, compare, stats
+from bcare import UserError, compare, metrics, stats
 from bcare.stats import Interval
 
 
@@ -20,11 +20,49 @@ def sample(seed, rows=150):
 
 def test_weighted_auroc_equals_scikit_learn_on_the_same_resamples():
     errors, a, _ = sample(0)
-    (counts,) = stats.resample_counts(150, 20, seed=1)
+    counts = stats.bootstrap(np.asarray, 150, 20, seed=1)
     assert (counts.sum(axis=0) == 150).all()
     for risk in (a, a.round()):
         expected = [roc_auc_score(errors, risk, sample_weight=column) for column in counts.T]
-        np.testing.assert_allclose(stats.WeightedAuroc(errors, risk)(counts), expected)
+        np.testing.assert_allclose(metrics.WeightedAuroc(errors, risk)(counts), expected)
+        assert metrics.auroc(errors, risk, counts[:, 1] / 3) == pytest.approx(expected[1])
+
+
+def test_strata_keep_their_sizes_and_clusters_move_together():
+    strata, clusters = np.array(list("abacbaab")), np.array([5, 1, 5, 2, 3, 4, 0, 6])
+    weights = np.arange(1, 9)
+    design = {"weights": weights, "strata": strata, "clusters": clusters}
+    counts = stats.bootstrap(np.asarray, 8, 2000, **design) / weights[:, None]
+    assert (counts[:, 0] == 1).all() and (counts[0] == counts[2]).all()
+    for units in ([0, 5, 6], [1, 4, 7], [3]):
+        assert (counts[units].sum(axis=0) == len(units)).all()
+    assert counts.mean(axis=1) == pytest.approx(np.ones(8), abs=0.06)
+    assert counts[0].var() == pytest.approx(2 / 3, abs=0.06)  # binomial, 3 draws at 1/3
+
+
+def test_copies_in_one_cluster_do_not_narrow_an_interval():
+    rows = setting("x", "m", 0).assign(cluster=lambda x: x["row"].astype(str))
+    copies = pd.concat([rows] * 4).assign(row=range(600))
+    once, clustered, apart = (
+        compare.bootstrap(each, ["a"], 300).mean("a")
+        for each in (rows, copies, copies.drop(columns="cluster"))
+    )
+    assert clustered == once == compare.bootstrap(setting("x", "m", 0), ["a"], 300).mean("a")
+    assert apart.high - apart.low < 0.65 * (once.high - once.low)
+
+
+def test_evaluate_equals_a_plain_loop_over_scikit_learn():
+    errors, risk, _ = sample(0)
+    errors, risk = errors[np.argsort(risk)], np.sort(risk)
+    found = stats.evaluate(errors[::-1], risk[::-1], resamples=30, level=0.8, seed=3)
+    drawn = np.random.default_rng(3).integers(150, size=(30, 150))
+    for name, metric in {"AUROC": roc_auc_score, "AUPRC": average_precision_score}.items():
+        limits = np.quantile([metric(errors[i], risk[i]) for i in drawn], [0.1, 0.9])
+        ours = found[name]
+        assert [ours.estimate, ours.low, ours.high] == pytest.approx(
+            [metric(errors, risk), *limits]
+        )
+    assert np.isnan(stats.evaluate(errors, risk)["EC"].low)
 
 
 def test_intervals_cover_a_known_difference():

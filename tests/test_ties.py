@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from bcare import metrics, stats, ties
+from bcare import stats, ties
 from bcare.errors import UserError
 
 
@@ -16,8 +16,7 @@ def sample(seed, rows=150, rival_signal=2.0):
 
 def aurocs(errors, risk, rival, resamples=200):
     risks = np.column_stack([risk, ties.broken(risk, rival), rival])
-    estimates = [metrics.auroc(errors, each) for each in risks.T]
-    return np.vstack([estimates, stats.auroc_draws(errors, risks, resamples)]).T
+    return stats.paired_draws(errors, risks, resamples)
 
 
 def pair_by_pair(errors, risk, rival):

@@ -44,25 +44,17 @@ def measure(
     for group, rows in frame.groupby(list(by), sort=False):
         errors = rows["is_error"]
         shared = dict(zip(by, group, strict=True)) | {"n": len(rows), "error rate": errors.mean()}
+        ceiling = metrics.capture_ceiling(errors, budget)
         for method in methods:
-            risk = rows[method]
-            results.append(
-                shared
-                | {
-                    "method": method,
-                    "AUROC": metrics.auroc(errors, risk),
-                    "AUPRC": metrics.auprc(errors, risk),
-                    "E-AURC": metrics.eaurc(errors, risk),
-                    "EC": metrics.error_capture(errors, risk, budget),
-                    "EC ceiling": metrics.capture_ceiling(errors, budget),
-                }
-            )
+            found = stats.evaluate(errors, rows[method], budget)
+            estimates = {metric: each.estimate for metric, each in found.items()}
+            results.append(shared | {"method": method} | estimates | {"EC ceiling": ceiling})
     return pd.DataFrame(results)
 
 
 @dataclass(frozen=True)
 class Aurocs:
-    """AUROCs by setting and method. In `values`, row 0 is the estimate and the rest are draws."""
+    """AUROCs, or another metric, by setting and method: the estimate in row 0, then the draws."""
 
     values: pd.DataFrame
     sizes: dict[str, int]
@@ -97,11 +89,16 @@ class Aurocs:
 
 
 def bootstrap(
-    frame: pd.DataFrame, methods: Sequence[str], resamples: int = 10_000, seed: int = 0
+    frame: pd.DataFrame,
+    methods: Sequence[str],
+    resamples: int = 10_000,
+    seed: int = 0,
+    metric: stats.Metric = metrics.WeightedAuroc,
 ) -> Aurocs:
     """Resample examples within each dataset, jointly for all base models and methods.
 
     The frame has one row per `dataset`, `row` and `model`, and all models have the same rows.
+    Examples with one value in the column `cluster`, if there is one, are drawn together.
     """
     _check_distinct(frame, [*SETTING, "row"])
     blocks, sizes = [], {}
@@ -110,12 +107,13 @@ def bootstrap(
         pairs = [(model, method) for model in rows["model"].unique() for method in methods]
         errors = np.column_stack([wide["is_error", model] for model, _ in pairs]).astype(float)
         risks = np.column_stack([wide[method, model] for model, method in pairs]).astype(float)
-        estimates = list(map(metrics.auroc, errors.T, risks.T))
-        draws = stats.auroc_draws(errors, risks, resamples, stats.seed_for(seed, dataset))
+        clusters = rows.groupby("row")["cluster"].first() if "cluster" in rows else None
+        its_seed = stats.seed_for(seed, dataset)
+        drawn = stats.paired_draws(errors, risks, resamples, its_seed, clusters, metric)
         columns = pd.MultiIndex.from_tuples(
             [(dataset, *pair) for pair in pairs], names=[*SETTING, "method"]
         )
-        blocks.append(pd.DataFrame(np.vstack([estimates, draws]), columns=columns))
+        blocks.append(pd.DataFrame(drawn.T, columns=columns))
         sizes[dataset] = len(wide)
     return Aurocs(pd.concat(blocks, axis=1), sizes)
 
@@ -125,6 +123,7 @@ def bootstrap_each(
     methods: Sequence[str],
     resamples: int = 10_000,
     seed: int = 0,
+    metric: stats.Metric = metrics.WeightedAuroc,
 ) -> dict[Key, Aurocs]:
     """`bootstrap` for each frame. Drawing is slow, so frames with the same examples share draws."""
     batches: dict[frozenset[tuple[str, int]], list[Key]] = {}
@@ -137,7 +136,7 @@ def bootstrap_each(
         apart = [
             frames[key].assign(model=f"{i} " + frames[key]["model"]) for i, key in enumerate(keys)
         ]
-        together = bootstrap(pd.concat(apart), methods, resamples, seed)
+        together = bootstrap(pd.concat(apart), methods, resamples, seed, metric)
         for key, rows in zip(keys, apart, strict=True):
             own = together.only(models=list(rows["model"].unique())).values
             own = own.rename(columns=lambda name: name.partition(" ")[2], level="model")

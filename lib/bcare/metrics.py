@@ -6,6 +6,7 @@ depends on row order. A metric that the rows leave undefined, as when none is an
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
 
 from bcare.errors import UserError
 from bcare.scores import Floats
@@ -42,15 +43,48 @@ def _ratio(top: float, bottom: float) -> float:
     return float(top / bottom) if bottom else float("nan")
 
 
-def auroc(errors: ArrayLike, risk: ArrayLike) -> float:
+class WeightedAuroc:
+    """One score's AUROC under any row weights, for the price of one sort."""
+
+    def __init__(self, errors: ArrayLike, risk: ArrayLike) -> None:
+        flags, scores = checked(errors, risk)
+        values, group = np.unique(scores, return_inverse=True)
+        # Each risk that an error has is a step, and only a row's place among the steps matters.
+        is_step = np.bincount(group[flags], minlength=len(values)) > 0
+        above = np.cumsum(is_step)[group]
+        at = above - is_step[group]
+
+        def tally(rows: NDArray[np.bool_], *steps: NDArray[np.intp]) -> sparse.csc_array:
+            cells = np.column_stack(steps)[rows].ravel()
+            starts = np.append(0, np.cumsum(rows)) * len(steps)
+            shape = (is_step.sum() + 1, len(rows))
+            return sparse.csc_array((np.ones(len(cells), np.float32), cells, starts), shape)
+
+        self._errors = tally(flags, at)
+        # A correct row gives half a win to errors at or above its risk, and half to those above.
+        self._half_wins = tally(~flags, at, above)
+
+    def __call__(self, weights: NDArray[np.floating]) -> Floats:
+        """One AUROC per column of `weights`, shape (n, b). NaN where one side has no weight."""
+        errors = (self._errors @ weights).astype(float)
+        half_wins = np.cumsum(self._half_wins @ weights, axis=0, dtype=float)
+        with np.errstate(invalid="ignore"):
+            wins = np.einsum("sr,sr->r", errors, half_wins)
+            return np.asarray(wins / (errors.sum(axis=0) * half_wins[-1]))
+
+
+def auroc(errors: ArrayLike, risk: ArrayLike, weights: ArrayLike | None = None) -> float:
     """The chance that an error is riskier than a correct row, counting a tie as half.
+
+    With `weights`, each row counts as that many.
 
     >>> auroc(errors=[1, 0, 1, 0], risk=[3, 2, 1, 0])
     0.75
     """
-    sizes, wrong = _groups(errors, risk)
-    right = sizes - wrong
-    return _ratio((right * (np.cumsum(wrong) - wrong / 2)).sum(), wrong.sum() * right.sum())
+    counts = np.ones(np.size(errors)) if weights is None else np.asarray(weights, dtype=float)
+    if counts.shape != (np.size(errors),) or not (counts >= 0).all():
+        raise UserError("weights must hold one number for each row, and none below zero.")
+    return float(WeightedAuroc(errors, risk)(counts[:, None])[0])
 
 
 def auprc(errors: ArrayLike, risk: ArrayLike) -> float:

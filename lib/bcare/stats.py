@@ -1,19 +1,22 @@
-"""Bootstrap intervals for AUROCs and their differences."""
+"""The bootstrap, and the evaluation of a ranking with it."""
 
-import itertools
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from scipy import sparse
 
 from bcare import metrics
 from bcare.errors import UserError, check_share
 from bcare.scores import Floats
 
 Seed = int | list[int]
+Counts = NDArray[np.floating]
+# Takes errors and risks, and gives a statistic for `bootstrap`, as `metrics.WeightedAuroc` does.
+Metric = Callable[[ArrayLike, ArrayLike], Callable[[Counts], ArrayLike]]
 # Resample counts held at once: small enough for the processor's cache.
 _CELLS = 2**18
 
@@ -41,23 +44,20 @@ class Interval:
         )
 
 
-def interval(estimate: float, draws: ArrayLike, level: float = 0.95) -> Interval:
-    """The percentile interval of bootstrap draws, leaving out those that are undefined."""
-    check_share("level", level, 0.95)
-    values = np.asarray(draws, dtype=float)
-    values = values[~np.isnan(values)]
-    if not values.size:
-        return Interval(float(estimate), np.nan, np.nan, np.nan)
-    low, high = np.quantile(values, [(1 - level) / 2, (1 + level) / 2])
-    tail = min((values <= 0).sum(), (values >= 0).sum())
-    p_value = min(1.0, 2 * (tail + 1) / (values.size + 1))
-    return Interval(float(estimate), float(low), float(high), float(p_value))
-
-
 def summarise(values: ArrayLike, level: float = 0.95) -> Interval:
-    """`interval` for an estimate followed by its draws, as `draws` gives them."""
+    """The percentile interval for an estimate followed by its draws, as `bootstrap` gives them.
+
+    Draws that are undefined are left out.
+    """
+    check_share("level", level, 0.95)
     values = np.asarray(values, dtype=float)
-    return interval(values[0], values[1:], level)
+    estimate, drawn = float(values[0]), values[1:][~np.isnan(values[1:])]
+    if not drawn.size:
+        return Interval(estimate, np.nan, np.nan, np.nan)
+    low, high = np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2])
+    tail = min((drawn <= 0).sum(), (drawn >= 0).sum())
+    p_value = min(1.0, 2 * (tail + 1) / (drawn.size + 1))
+    return Interval(estimate, float(low), float(high), float(p_value))
 
 
 def seed_for(seed: int, group: str) -> Seed:
@@ -65,71 +65,102 @@ def seed_for(seed: int, group: str) -> Seed:
     return [seed, zlib.crc32(group.encode())]
 
 
-def draws(
-    statistic: Callable[[NDArray[np.float32]], ArrayLike], rows: int, resamples: int, seed: Seed = 0
+def bootstrap(
+    statistic: Callable[[Counts], ArrayLike],
+    rows: int,
+    resamples: int,
+    seed: Seed = 0,
+    *,
+    weights: ArrayLike | None = None,
+    strata: ArrayLike | None = None,
+    clusters: ArrayLike | None = None,
 ) -> Floats:
     """A statistic of the rows as they are, and then of each resample, along the last axis.
 
-    `statistic` takes row weights of shape (rows, b), and gives values of shape (..., b).
+    `statistic` takes how much each row counts, shape (rows, b), and gives shape (..., b). The last
+    three arguments have a value per row. A row counts its weight each time it is drawn. Each
+    stratum is resampled on its own, so a row that is alone in one stays fixed. The rows of a
+    cluster, which must lie in one stratum, are drawn together.
     """
-    blocks = itertools.chain(
-        [np.ones((rows, 1), np.float32)], resample_counts(rows, resamples, seed)
-    )
-    return np.concatenate([np.asarray(statistic(each), dtype=float) for each in blocks], axis=-1)
+    if resamples < 0:
+        raise UserError(f"resamples must not be negative, but is {resamples}.")
+    unit = np.arange(rows) if clusters is None else pd.factorize(np.asarray(clusters))[0]
+    stratum = np.zeros(unit.max(initial=-1) + 1, np.intp)
+    if strata is not None:
+        stratum[unit] = pd.factorize(np.asarray(strata))[0]
+    found = []
+    for counts in _resamples(stratum, resamples, seed):
+        counts = counts if clusters is None else counts[unit]
+        counts = counts if weights is None else counts * np.asarray(weights, dtype=float)[:, None]
+        found.append(np.asarray(statistic(counts), dtype=float))
+    return np.concatenate(found, axis=-1)
 
 
-def resample_counts(rows: int, resamples: int, seed: Seed = 0) -> Iterator[NDArray[np.float32]]:
-    """How often each row is drawn in each resample, in blocks of shape (rows, some resamples)."""
-    if resamples < 1:
-        raise UserError(f"resamples must be at least 1, not {resamples}.")
-    generator, block = np.random.default_rng(seed), max(1, _CELLS // max(rows, 1))
-    for start in range(0, resamples, block):
-        width = min(block, resamples - start)
-        cells = generator.integers(rows, size=(width, rows)) * width + np.arange(width)[:, None]
-        counts = np.bincount(cells.ravel(), minlength=rows * width)
-        yield counts.reshape(rows, width).astype(np.float32)
+def _resamples(stratum: NDArray[np.intp], resamples: int, seed: Seed) -> Iterator[Counts]:
+    """A column of ones, and then how often each unit is drawn, some resamples at a time."""
+    units, sizes = len(stratum), np.bincount(stratum)
+    order, starts = np.argsort(stratum, kind="stable"), np.cumsum(sizes) - sizes
+    generator, block = np.random.default_rng(seed), max(1, _CELLS // max(units, 1))
+    yield np.ones((units, 1), np.float32)
+    for done in range(0, resamples, block):
+        width = min(block, resamples - done)
+        if len(sizes) > 1:
+            drawn = order[starts[stratum] + generator.integers(sizes[stratum], size=(width, units))]
+        else:  # several times faster
+            drawn = generator.integers(units, size=(width, units))
+        cells = drawn * width + np.arange(width)[:, None]
+        counts = np.bincount(cells.ravel(), minlength=units * width)
+        yield counts.reshape(units, width).astype(np.float32)
 
 
-class WeightedAuroc:
-    """One score's AUROC under any row weights, for the price of one sort."""
+def evaluate(
+    errors: ArrayLike,
+    risk: ArrayLike,
+    budget: float = 0.2,
+    resamples: int = 0,
+    level: float = 0.95,
+    seed: int = 0,
+) -> dict[str, Interval]:
+    """A ranking's "AUROC", "AUPRC", "E-AURC" and "EC". With no resamples, the limits are NaN."""
+    flags, scores = metrics.checked(errors, risk)
+    order = np.lexsort([flags, scores])  # so that the draws do not depend on row order
+    flags, scores = flags[order], scores[order]
+    functions = (metrics.auprc, metrics.eaurc, partial(metrics.error_capture, budget=budget))
+    auroc = metrics.WeightedAuroc(flags, scores)
 
-    def __init__(self, errors: ArrayLike, risk: ArrayLike) -> None:
-        flags, scores = metrics.checked(errors, risk)
-        wrong, right = np.flatnonzero(flags), np.flatnonzero(~flags)
-        steps, step_of_error = np.unique(scores[wrong], return_inverse=True)
-        shape = (len(steps) + 1, len(flags))
+    def measure(counts: Counts) -> Floats:
+        samples = ((flags.repeat(n), scores.repeat(n)) for n in counts.T.astype(int))
+        others = [[function(*sample) for function in functions] for sample in samples]
+        return np.column_stack([auroc(counts), others]).T
 
-        def tally(step: NDArray[np.intp], rows: NDArray[np.intp]) -> sparse.csr_array:
-            return sparse.csr_array((np.ones(len(rows), np.float32), (step, rows)), shape)
-
-        self._errors = tally(step_of_error, wrong)
-        # A correct row gives half a win to errors at or above its score, and half to those above.
-        at, above = (np.searchsorted(steps, scores[right], side) for side in ("left", "right"))
-        self._half_wins = tally(at, right) + tally(above, right)
-
-    def __call__(self, weights: NDArray[np.floating]) -> Floats:
-        """One AUROC per column of `weights`; NaN where no error or no correct row has weight."""
-        errors = (self._errors @ weights).astype(float)
-        half_wins = np.cumsum(self._half_wins @ weights, axis=0, dtype=float)
-        with np.errstate(invalid="ignore"):
-            wins = np.einsum("sr,sr->r", errors, half_wins)
-            return np.asarray(wins / (errors.sum(axis=0) * half_wins[-1]))
+    found = [summarise(each, level) for each in bootstrap(measure, len(flags), resamples, seed)]
+    return dict(zip(("AUROC", "AUPRC", "E-AURC", "EC"), found, strict=True))
 
 
-def auroc_draws(
-    errors: ArrayLike, risks: ArrayLike, resamples: int = 10_000, seed: Seed = 0
+def paired_draws(
+    errors: ArrayLike,
+    risks: ArrayLike,
+    resamples: int,
+    seed: Seed = 0,
+    clusters: ArrayLike | None = None,
+    metric: Metric = metrics.WeightedAuroc,
 ) -> Floats:
-    """Bootstrap AUROCs of m scores on the same resamples of n rows, shape (resamples, m).
+    """The `bootstrap` of m scores' AUROCs on the same resamples, shape (m, 1 + resamples).
 
     `risks` has shape (n, m). `errors` has shape (n,), or (n, m) if each score has its own.
     """
     scores = np.asarray(risks, dtype=float)
-    flags = np.asarray(errors)
-    flags = np.broadcast_to(flags[:, None] if flags.ndim == 1 else flags, scores.shape)
-    order = np.lexsort([*scores.T, *flags.T])  # so that the draws do not depend on row order
-    aurocs = [WeightedAuroc(*each) for each in zip(flags[order].T, scores[order].T, strict=True)]
-    found = draws(lambda counts: [each(counts) for each in aurocs], len(scores), resamples, seed)
-    return found.T[1:]
+    flags = np.broadcast_to(np.column_stack([errors]), scores.shape)
+    cluster = np.arange(len(scores)) if clusters is None else np.asarray(clusters)
+    order = np.lexsort([cluster, *scores.T, *flags.T])  # so that row order does not matter
+    each = list(map(metric, flags[order].T, scores[order].T))
+    return bootstrap(
+        lambda counts: [measure(counts) for measure in each],
+        len(scores),
+        resamples,
+        seed,
+        clusters=None if clusters is None else cluster[order],
+    )
 
 
 def paired_bootstrap(
@@ -147,6 +178,15 @@ def paired_bootstrap(
     >>> f"{lead:+.2f}"
     '+0.50 [+0.50, +0.50]'
     """
-    estimate = metrics.auroc(errors, risk_a) - metrics.auroc(errors, risk_b)
-    drawn = auroc_draws(errors, np.column_stack([risk_a, risk_b]), resamples, seed)
-    return interval(estimate, drawn[:, 0] - drawn[:, 1], level)
+    risks = [metrics.checked(errors, risk)[1] for risk in (risk_a, risk_b)]
+    of_a, of_b = paired_draws(errors, np.column_stack(risks), resamples, seed)
+    return summarise(of_a - of_b, level)
+
+
+# Going, once their callers have switched.
+draws, WeightedAuroc = bootstrap, metrics.WeightedAuroc
+
+
+def interval(estimate: float, draws: ArrayLike, level: float = 0.95) -> Interval:
+    """Going: use `summarise([estimate, *draws])`."""
+    return summarise(np.append(estimate, draws), level)
