@@ -3,11 +3,16 @@
 Only the templates here are ever formatted, so braces in a text or target stay as they are.
 """
 
+import functools
 import html
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+import yaml
+
+from bcare.errors import UserError
 from bcare.inference.calls import Prompt, Score
 
 STANCE_WORDS = {"FAVOR": "favor", "AGAINST": "against", "NONE": "neutral"}
@@ -34,7 +39,10 @@ DEMONSTRATIONS = (
 
 @dataclass(frozen=True)
 class Wording:
-    """A classification prompt. Its parts may name `{target}` and `{options}`."""
+    """A prompt's parts around the text, and the `words` that stand for labels in an answer.
+
+    The parts may name `{target}` and `{options}`. `binary` takes its place for two labels.
+    """
 
     before: str
     after: str
@@ -42,6 +50,19 @@ class Wording:
     lead: str = ""
     instruction: str = ""
     demonstrations: bool = False
+    binary: "Wording | None" = None
+
+    def prompt(self, target: str, text: str, labels: Sequence[str], shown: str = "") -> Prompt:
+        """The prompt about one text, with no instruction or demonstration."""
+        chosen = self.binary if self.binary and len(labels) == 2 else self
+        fields = {"target": target, "options": self.options(labels), "base_prediction": shown}
+        before, after = chosen.before.format(**fields), chosen.after.format(**fields)
+        return Prompt(before, clean(text), after, chosen.lead)
+
+    def options(self, labels: Sequence[str]) -> str:
+        """The possible answers, as in "positive, negative or neutral"."""
+        *others, last = (self.words.get(label, label) for label in labels)
+        return f"{', '.join(others)} or {last}"
 
 
 # An encoder cannot reuse a shared prefix, so demonstrations would multiply its cost.
@@ -54,7 +75,7 @@ FEW_SHOT = Wording(
     instruction="Give the author's stance on the topic: {options}.\n\n",
     demonstrations=True,
 )
-# The paper's format: an instruction, no demonstrations, and the labels as they are spelt.
+# Our paraphrase of the paper's prompt: no demonstrations, and the labels as they are spelt.
 INSTRUCTION = Wording(
     "Decide which stance a text takes toward a target.\n\nTarget: {target}\nText: ",
     "\n\nReply with one label and nothing else: {options}.",
@@ -68,6 +89,52 @@ QUESTIONS = {
     "AGAINST": ("Is the author against {target}?", "Yes"),
     "NONE": ("Does the author express an opinion about {target}?", "No"),
 }
+# For an entailment model. `benchmarks/choose_baseline_prompts.py` compares them on dev.
+HYPOTHESES = {
+    "FAVOR": "The author is in favor of {target}.",
+    "AGAINST": "The author is against {target}.",
+    "NONE": "The author takes no side on {target}.",
+}
+# The prompts that a file may replace, and whether each shows a prediction.
+_SUPPLIED = {"classify": False, "blind": False, "continuous": False, "aware": True, "direct": True}
+
+
+def check_style(style: str) -> None:
+    """Refuse what is neither "small", "paper" nor a usable file of prompts."""
+    supplied(style, "blind")
+
+
+def supplied(style: str, name: str) -> Wording | None:
+    """The prompt of this name, if `style` is a YAML file that has one."""
+    if style in ("small", "paper"):
+        return None
+    try:
+        found = _wordings(Path(style).expanduser().read_text(encoding="utf-8-sig"))
+    except (OSError, UnicodeError, yaml.YAMLError) as error:
+        raise UserError(
+            f'prompt_style must be "small", "paper" or a YAML file of prompts, not {style!r}.'
+        ) from error
+    return replace(found[name], binary=found.get(f"{name}_binary")) if name in found else None
+
+
+@functools.cache
+def _wordings(content: str) -> dict[str, Wording]:
+    templates, found = yaml.safe_load(content), {}
+    for name, template in (templates if isinstance(templates, dict) else {"": ""}).items():
+        plain = str(name).removesuffix("_binary")
+        if plain not in _SUPPLIED or plain not in templates:
+            known = ", ".join(_SUPPLIED)
+            raise UserError(f"A file's prompts are named {known}, each with any NAME_binary.")
+        if not isinstance(template, str) or template.count("{text}") != 1:
+            raise UserError(f"The prompt {name} must have {{text}} in it once.")
+        if ("{base_prediction}" in template) != _SUPPLIED[plain]:
+            raise UserError("{base_prediction} belongs in the prompts aware and direct alone.")
+        # Any other brace, as in an example of JSON, is text.
+        escaped = template.replace("{", "{{").replace("}", "}}")
+        escaped = re.sub(r"\{(\{(?:target|options|base_prediction)\})\}", r"\1", escaped)
+        before, after = escaped.split("{{text}}")
+        found[name] = Wording(before, after, {})
+    return found
 
 
 def clean(text: str) -> str:
@@ -77,23 +144,14 @@ def clean(text: str) -> str:
 
 def classify(target: str, text: str, labels: Sequence[str], wording: Wording) -> Score:
     """Asks for the stance, with one option per label."""
-    words = tuple(wording.words.get(label, label) for label in labels)
-    options = f"{', '.join(words[:-1])} or {words[-1]}"
-
-    def prompt(target: str, text: str) -> Prompt:
-        before, after, lead = (
-            part.format(target=target, options=options)
-            for part in (wording.before, wording.after, wording.lead)
-        )
-        return Prompt(before, clean(text), after, lead)
-
-    opening = wording.instruction.format(options=options)
+    opening = wording.instruction.format(options=wording.options(labels))
     for shown_text, shown_target, label in DEMONSTRATIONS if wording.demonstrations else ():
         if label in labels:
-            shown = prompt(shown_target, shown_text)
+            shown = wording.prompt(shown_target, shown_text, labels)
             opening += f"{shown.message}\n{shown.lead} {wording.words[label]}\n\n"
-    asked = prompt(target, text)
-    return Score(Prompt(opening + asked.before, asked.text, asked.after, asked.lead), words)
+    asked = wording.prompt(target, text, labels)
+    words = tuple(wording.words.get(label, label) for label in labels)
+    return Score(replace(asked, before=opening + asked.before), words)
 
 
 def read_label(answer: str, labels: Sequence[str], wording: Wording) -> str:
@@ -133,3 +191,8 @@ def aware_questions(target: str, text: str, labels: Sequence[str], shown: str) -
 def is_it_right(target: str, text: str, shown: str) -> Score:
     """Asks whether a prediction is right."""
     return yes_or_no(text, f"{_label_line(target, shown)} Is that right?")
+
+
+def hypothesis(text: str, claim: str) -> Score:
+    """Asks an entailment model whether a text entails or contradicts a claim."""
+    return Score(Prompt("", clean(text), "", claim), ("entailment", "contradiction"))
