@@ -11,7 +11,6 @@ import pytest
 
 from bcare import UserError
 from bcare.files import tables
-from bcare.files.tables import reading
 
 HEADER = ["id", "text", "prediction"]
 ROWS = [
@@ -134,7 +133,7 @@ def test_two_sheets_with_a_table_are_ambiguous(tmp_path):
 
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "in.csv").open("wb") as file:
-        file.truncate(reading.TEXT_MEGABYTES * 10**6 + 1)
+        file.truncate(tables.TEXT_MEGABYTES * 10**6 + 1)
     with pytest.raises(UserError, match="limit of 500 MB"):
         tables.read(tmp_path / "in.csv", HEADER)
 

@@ -4,20 +4,25 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bcare.errors import UserError
-from bcare.files import columns, per_class, tables
+from bcare.files import columns, tables
 from bcare.files.labels import LabelSet
+from bcare.files.tables import Source
+from bcare.files.typed import listed, pairs
+from bcare.label_model import LabelModel
 from bcare.scores import Floats
 
 MOST_CHARACTERS = {"text": 20_000, "target": 500}
 # How R, SPSS, pandas, spreadsheets and Hugging Face data sets write a missing gold label.
 NO_GOLD = ("na", "n/a", "nan", "null", "<na>", "#null!", "#n/a", "-1", "-1.0")
 NO_LABEL = "the prediction is no label"
-Source = Path | str | tables.Frame
+# The options that say how a table is read. A ranked frame keeps them in `attrs["bcare"]`.
+OPTIONS = ("labels", "describe", "column", "prediction", "target", "encoding", "keep_unlabelled")
 
 
 @dataclass(frozen=True)
@@ -40,27 +45,20 @@ class Layout:
     @classmethod
     def parse(
         cls,
-        labels: Sequence[str] = (),
-        descriptions: Sequence[str] = (),
-        columns: Sequence[str] = (),
+        labels: Any = (),
+        describe: Any = (),
+        column: Any = (),
         target: str = "",
         encoding: str = "utf-8",
         keep_unlabelled: bool = False,
+        prediction: Any = (),
     ) -> "Layout":
-        """From `label=description` and `role=header`, as typed. Only `prediction` may repeat."""
-        roles = [(role.lower(), name) for role, name in _pairs(columns, "text=Body")]
-        # A list typed on a command line is split at every comma, those in a description too.
-        whole = re.sub("\n(?![^\n]*=)", ", ", "\n".join(descriptions)).splitlines()
-        meanings = dict(_pairs(whole, "refute=the text says that the claim is false"))
+        """From the `OPTIONS` as typed: each list as text with commas, a list or a dictionary."""
+        roles = [(role.lower(), name) for role, name in pairs(column, "text=Body")]
+        meanings = dict(pairs(describe, "refute=the text says that the claim is false"))
         others = {role: name for role, name in roles if role != "prediction"}
-        predicted = [name for role, name in roles if role == "prediction"]
-        return cls(labels, meanings, others, predicted, target, encoding, keep_unlabelled)
-
-
-def _pairs(items: Sequence[str], example: str) -> list[tuple[str, str]]:
-    if bare := [item for item in items if "=" not in item]:
-        raise UserError(f"{bare[0]!r} needs an equals sign, as in {example!r}.")
-    return [(item.partition("=")[0].strip(), item.partition("=")[2].strip()) for item in items]
+        predicted = [name for role, name in roles if role == "prediction"] + listed(prediction)
+        return cls(listed(labels), meanings, others, predicted, target, encoding, keep_unlabelled)
 
 
 @dataclass(frozen=True)
@@ -69,8 +67,9 @@ class Predictions:
 
     `tidy` has `id`, `target`, `text`, `prediction` and `gold`, with "" where the file has none, and
     `headers` says where each came from. `others` holds further prediction columns. `evidence` and
-    `probabilities` have shape (n, k), if given. `notes` are things that the user should be told.
-    `rated_by` names each row's verifier, where that is known.
+    `probabilities` have shape (n, k), if given, with NaN in the rows that lack them. `rated_by`
+    names each row's verifier, where that is known. `notes` are things that the user should be told.
+    If the source was a data frame, `frame` has its rows with their own index and types.
     """
 
     table: pd.DataFrame
@@ -83,11 +82,46 @@ class Predictions:
     sources: tuple[Path, ...] = ()
     notes: tuple[str, ...] = ()
     rated_by: np.ndarray | None = None
+    frame: pd.DataFrame | None = None
 
     @property
     def verifiers(self) -> np.ndarray:
         """Each row's verifier, or ""."""
         return np.full(len(self.tidy), "", object) if self.rated_by is None else self.rated_by
+
+    @property
+    def predicted(self) -> np.ndarray:
+        """Each prediction's class index, or -1 if it is no label."""
+        return self.labels.indices(self.tidy["prediction"])
+
+    @property
+    def is_rated(self) -> np.ndarray:
+        """Whether each row has all of its evidence."""
+        if self.evidence is None:
+            return np.zeros(len(self.tidy), bool)
+        return np.asarray(~np.isnan(self.evidence).any(axis=1))
+
+    def model(self) -> LabelModel:
+        """The model of these rows' true labels."""
+        known = (self.predicted, self.probabilities, self.evidence, self.verifiers)
+        return LabelModel(*known, self.tidy["target"], self.tidy["text"], self.labels.names)
+
+    def copies(self) -> pd.Series:
+        """A key for each row, which near copies share. A blank text is a copy of nothing.
+
+        Near copies have one target, and one text but for `RT @user:`, links, case and spacing.
+        """
+        text = spaced(self.tidy["text"])
+        bare = text.str.lower().str.replace(r"^(?:rt\s+@\w+:?\s*)+|https?://\S+", " ", regex=True)
+        bare = bare.str.replace(r"\s+", " ", regex=True).str.strip()
+        keys = self.tidy["target"] + "\n" + bare.where(bare != "", text)
+        return keys.where(text != "", "row " + self.tidy.index.to_series().astype(str))
+
+    def take(self, order: np.ndarray) -> "Predictions":
+        """The rows at these positions."""
+        kinds = pd.DataFrame | np.ndarray
+        parts = {name: x for name, x in vars(self).items() if isinstance(x, kinds)}
+        return replace(self, **{name: x.take(order, axis=0) for name, x in parts.items()})
 
     def updated(self, positions: np.ndarray, rated: "Predictions") -> "Predictions":
         """The same rows, with the evidence of `rated` at these positions, and with its notes."""
@@ -95,91 +129,75 @@ class Predictions:
         evidence[positions], names[positions] = rated.evidence, rated.verifiers
         return replace(self, evidence=evidence, rated_by=names, notes=rated.notes)
 
-    def take(self, order: np.ndarray) -> "Predictions":
-        """The same rows in another order."""
-        frames = {name: getattr(self, name).take(order) for name in ("table", "tidy", "others")}
-        arrays = {name: getattr(self, name) for name in ("evidence", "probabilities", "rated_by")}
-        return replace(self, **frames, **{k: v[order] for k, v in arrays.items() if v is not None})
-
 
 def read(
-    file: Source,
+    source: Source,
     layout: Layout | None = None,
     needs: Collection[str] = (),
     evidence: Source | None = None,
     needs_prediction: bool = True,
 ) -> Predictions:
-    """Read and check a file. It must have a column for each role in `needs`, and predictions.
+    """Read and check a file or a frame. It must have predictions, and each role in `needs`.
 
-    Evidence comes from the file `evidence`, joined on id, or else from the file's own columns.
-    "verifiable" in `needs` asks for a target and a text if there is no evidence.
+    Evidence comes from the table `evidence`, joined on id, or else from the source's own columns.
+    "verifiable" in `needs` asks for a target and a text column if there is no evidence.
     """
-    layout = layout or Layout()
-    table, headers, others = _open(file, layout)
-    rated, rated_headers = table, headers
-    if evidence:
-        ids = {role: name for role, name in layout.columns.items() if role in ("id", "target")}
-        rated = tables.read(evidence, columns.expected(ids.values()), layout.encoding)
-        there = {role: name for role, name in ids.items() if columns.matching(rated, [name], role)}
-        rated_headers = columns.roles(
-            list(rated), dict.fromkeys(["text", "prediction", "gold"], "") | there
-        )
-    has_evidence = bool(evidence) or len(per_class.classes(table, "evidence")) > 1
-    needs = {*needs, *["prediction"] * needs_prediction, *["id"] * bool(evidence)}
-    needs |= {"target", "text"} if "verifiable" in needs and not has_evidence else set()
-    if layout.target:
-        table, headers = _with_target(table, headers, layout.target)
-    _require(table, headers, needs, file)
+    frame = source if isinstance(source, pd.DataFrame) else None
+    ranked_with = None if frame is None else frame.attrs.get("bcare")
+    layout = layout or Layout.parse(**ranked_with or {})
+    table, headers, others = _open(source, layout)
+    rated = table if evidence is None else tables.read(evidence, _expected(layout), layout.encoding)
     labels = (
         LabelSet.parse(layout.labels)
         if layout.labels
-        else per_class.label_set(rated, table, _cells(table, headers, "prediction"))
+        else columns.label_set(rated, table, _cells(table, headers, "prediction"))
     ).described(layout.meanings)
+    _check_whole(source, table, labels)
+    _check_guesses(table, headers, labels, layout, needs)
+    if layout.target:
+        table, headers = _with_target(table, headers, layout.target)
+    values = columns.evidence(table, labels) if evidence is None else None
+    needs = {*needs, "prediction"} if needs_prediction else {*needs}
+    if evidence is not None:
+        needs.add("id")
+    is_verified = "verifiable" in needs and values is None and evidence is None
+    _require(table, headers, needs | {"target", "text"} if is_verified else needs, source)
     # A ranked file has such rows only if they were kept.
-    keeps = (
-        layout.keep_unlabelled
-        or (table.get("flag", pd.Series(dtype=str)).str.contains(NO_LABEL)).any()
-    )
-    tidy, notes = _tidy(table, headers, labels, needs, keeps)
-    values = (
-        _joined(tidy, rated, rated_headers, labels, evidence)
-        if evidence
-        else per_class.evidence(table, labels)
-    )
-    if values is None and "verifiable" in needs:
-        _require(table, headers, {"target", "text"}, file)
+    keeps = layout.keep_unlabelled or ("flag" in table and table.flag.str.contains(NO_LABEL).any())
+    tidy = _tidy(table, headers, labels, needs, keeps)
+    if evidence is not None:
+        values = _joined(tidy, rated, layout, labels, evidence)
+    taken = [] if ranked_with is not None else _columns_taken(table, headers, others, labels)
+    rater = columns.matching(table, [columns.RATED_BY], "verifier") if evidence is None else ""
     return Predictions(
         table,
         tidy,
         labels,
         headers,
-        pd.DataFrame(
-            {name: _predicted(table[name], labels, keeps) for name in others}, index=table.index
-        ),
+        pd.DataFrame({x: _predicted(table[x], labels, keeps) for x in others}, index=table.index),
         values,
-        # In a ranked file, they belong to the prediction column whose results have no suffix.
-        None
-        if f"risk_{headers.get('prediction')}" in table
-        else per_class.probabilities(table, labels),
-        tuple(
-            Path(each).expanduser()
-            for each in (file, evidence)
-            if each and isinstance(each, Path | str)
-        ),
-        (*_columns_taken(table, headers, others, labels), *notes),
-        None if evidence or values is None else _rated_by(table),
+        _probabilities(table, headers, tidy, labels),
+        tuple(Path(x).expanduser() for x in (source, evidence) if isinstance(x, Path | str)),
+        (*taken, *_odd_cells(table, headers, tidy, labels)),
+        spaced(table[rater]).to_numpy(dtype=object) if rater and values is not None else None,
+        frame,
     )
 
 
-def read_rated(file: Source, layout: Layout | None = None) -> Predictions:
+def read_rated(source: Source, layout: Layout | None = None) -> Predictions:
     """A file of targets, texts and their evidence. It need hold no prediction."""
-    given = read(file, layout, ["target", "text"], needs_prediction=False)
+    given = read(source, layout, ["target", "text"], needs_prediction=False)
     if given.evidence is None:
         raise UserError(
-            f"{file} needs a column evidence_<label> for each of {given.labels}: get them with "
-            "`bcare rank --verifier NAME@URL`."
+            f"{tables.title(source)} needs a column evidence_<label> for each of {given.labels}: "
+            "get them with `bcare rank --verifier NAME@URL`."
         )
     return given
+
+
+def spaced(cells: pd.Series) -> pd.Series:
+    """Text with plain spaces between its words, and none around them."""
+    return cells.str.replace("\xa0", " ").str.strip()
 
 
 def _cells(table: pd.DataFrame, headers: Mapping[str, str], role: str) -> pd.Series:
@@ -187,25 +205,70 @@ def _cells(table: pd.DataFrame, headers: Mapping[str, str], role: str) -> pd.Ser
     return table[headers[role]] if role in headers else pd.Series("", table.index, str)
 
 
-def _rated_by(table: pd.DataFrame) -> np.ndarray | None:
-    header = columns.matching(table, [columns.RATED_BY], "verifier")
-    return table[header].str.strip().to_numpy(dtype=object) if header else None
+def _expected(layout: Layout) -> list[str]:
+    return columns.expected(filter(None, [*layout.columns.values(), *layout.predictions]))
 
 
-def _open(file: Source, layout: Layout) -> tuple[pd.DataFrame, dict[str, str], list[str]]:
-    named = [*layout.columns.values(), *layout.predictions]
-    table = tables.read(file, columns.expected(filter(None, named)), layout.encoding)
-    remembered = {}
+def _open(source: Source, layout: Layout) -> tuple[pd.DataFrame, dict[str, str], list[str]]:
+    """The table, each role's header, and the further columns of predictions."""
+    table, remembered = tables.read(source, _expected(layout), layout.encoding), {}
     if columns.READ_AS in table:
-        pairs = (each.partition("=") for each in table[columns.READ_AS].iloc[0].split(" | "))
+        stored = (each.partition("=") for each in table[columns.READ_AS].iloc[0].split(" | "))
         # A column that has been renamed or removed since is looked for as usual.
         remembered = {
-            role: name for role, _, name in pairs if role in columns.NAMES and name in ["", *table]
+            role: name for role, _, name in stored if role in columns.NAMES and name in ["", *table]
         }
     predicted = [columns.named(list(table), name, "prediction") for name in layout.predictions]
     first, *others = dict.fromkeys(predicted or [""])
     chosen = remembered | dict(layout.columns) | ({"prediction": first} if first else {})
-    return table, columns.roles(list(table), chosen, others), others
+    return table, columns.roles(table, chosen, others), others
+
+
+def _check_whole(source: Source, table: pd.DataFrame, labels: LabelSet) -> None:
+    """Refuse a cell that holds other rows: two stray quotation marks make valid CSV of those.
+
+    Such a cell has a row's worth of separators, and a label among the cells of its first or last
+    line.
+    """
+    if isinstance(source, pd.DataFrame) or Path(source).suffix.lower() in tables.UNQUOTED:
+        return
+
+    def holds_rows(text: str) -> bool:
+        first, *_, last = (re.split(f"[{tables.SEPARATORS}]", x) for x in text.split("\n"))
+        cells = first[1:] + last[:-1]
+        return len(cells) >= table.shape[1] - 1 and any(map(labels.find, cells))
+
+    for _, cells in table.items():
+        long = cells[cells.str.contains("\n", regex=False)]
+        cure = (
+            "a stray quotation mark on this line seems to have joined the next rows to it, so "
+            "remove the mark or, if the cell is right, save the file as xlsx"
+        )
+        tables.refuse(long, long.map(holds_rows).astype(bool), cure)
+
+
+def _check_guesses(
+    table: pd.DataFrame,
+    headers: Mapping[str, str],
+    labels: LabelSet,
+    layout: Layout,
+    needs: Collection[str],
+) -> None:
+    """Refuse a column that was taken for its name, if its cells say that it is something else."""
+    target, gold, predicted = (_cells(table, headers, x) for x in ("target", "gold", "prediction"))
+    filled = set(target.str.strip().str.lower().unique()) - {"", *NO_GOLD}
+    if filled and all(map(labels.find, filled)) and "target" not in layout.columns:
+        raise UserError(
+            f"Every value of {target.name!r} is a label's name, but the target is what a text "
+            f"takes a stance on: if these are gold labels, say --column gold={target.name}, and "
+            "give the target with --target TEXT or --column target=NAME."
+        )
+    is_vague = tables.key(str(gold.name)) in ("label", "stance") and "gold" not in layout.columns
+    if "gold" in needs and is_vague and labels.recognise(gold).equals(labels.recognise(predicted)):
+        raise UserError(
+            f"{gold.name!r} equals the prediction on every row, as when a tool exports what it "
+            "suggested: name the column of true labels with --column gold=NAME."
+        )
 
 
 def _with_target(
@@ -213,55 +276,29 @@ def _with_target(
 ) -> tuple[pd.DataFrame, dict[str, str]]:
     if header := headers.get("target"):
         differs = ~table[header].str.strip().isin(["", target.strip()])
-        tables.refuse(table[header], differs, "leave out --target, or remove the column")
+        cure = "leave out --target, or rule the column out with --column target="
+        tables.refuse(table[header], differs, cure)
     header = header or ("target" if "target" not in table else "given target")
     return table.assign(**{header: target}), headers | {"target": header}
 
 
 def _require(
-    table: pd.DataFrame, headers: Mapping[str, str], needs: set[str], file: Source
+    table: pd.DataFrame, headers: Mapping[str, str], needs: set[str], source: Source
 ) -> None:
     if missing := [role for role in columns.NAMES if role in needs and role not in headers]:
         cure = " ".join(f"--column {role}=NAME" for role in missing)
-        cure += ", or give one target for all rows with --target" * ("target" in missing)
+        if "target" in missing:
+            cure += ", or give one target for all rows with --target"
         raise UserError(
-            f"{file} has no {' and no '.join(map(repr, missing))} column, only "
+            f"{tables.title(source)} has no {' and no '.join(map(repr, missing))} column, only "
             f"{columns.listed(list(table))}: add it, or say which it is with {cure}."
         )
-    for role, most in MOST_CHARACTERS.items():
-        if role in headers:
-            cells = table[headers[role]]
-            tables.refuse(
-                cells, cells.str.len() > most, f"cut it to the limit of {most:,} characters"
-            )
-            if role in needs:
-                tables.refuse(cells, cells.str.strip() == "", "fill it in, or remove the row")
-
-
-def _columns_taken(
-    table: pd.DataFrame,
-    headers: Mapping[str, str],
-    others: Sequence[str],
-    labels: LabelSet,
-) -> list[str]:
-    """Notes on which column was taken for what, and on the likely ones that were not."""
-    taken = [f"{tables.cells.quoted(headers[x])} as the {x}" for x in columns.NAMES if x in headers]
-    for kind, words in {"evidence": "evidence", "p": "probabilities"}.items():
-        found = [x for x, label in per_class.declared(table, kind).items() if labels.find(label)]
-        taken += [f"{columns.listed(found)} as {words}"] * bool(found)
-    notes = [f"Reading {'; '.join(taken)}. Name another column with --column ROLE=NAME."]
-    if left := per_class.unused(table, labels, [*headers.values(), *others]):
-        notes.append(
-            f"Not used: {columns.listed(left)}. To use such columns, name them evidence_<label> "
-            f"or p_<label>, for {labels}."
-        )
-    return notes
 
 
 def _predicted(cells: pd.Series, labels: LabelSet, keeps: bool) -> pd.Series:
     if keeps and (names := labels.recognise(cells)).ne("").any():
         return names
-    hint = "; --keep-unlabelled puts such rows at the top of the queue" * (not keeps)
+    hint = "" if keeps else "; --keep-unlabelled puts such rows at the top of the queue"
     names = labels.read(cells, hint=hint)
     tables.refuse(cells, names == "", f"write one of {labels}, or remove the row{hint}")
     return names
@@ -269,59 +306,81 @@ def _predicted(cells: pd.Series, labels: LabelSet, keeps: bool) -> pd.Series:
 
 def _tidy(
     table: pd.DataFrame, headers: Mapping[str, str], labels: LabelSet, needs: set[str], keeps: bool
-) -> tuple[pd.DataFrame, tuple[str, ...]]:
-    tidy = pd.DataFrame({role: _cells(table, headers, role) for role in columns.NAMES})
-    tidy["id"], tidy["target"] = spaced(tidy["id"]), spaced(tidy["target"])
+) -> pd.DataFrame:
+    cells = {role: _cells(table, headers, role) for role in columns.NAMES if role != "confidence"}
+    for role, most in MOST_CHARACTERS.items():
+        is_long = cells[role].str.len() > most
+        tables.refuse(cells[role], is_long, f"cut it to the limit of {most:,} characters")
+        if role in needs:
+            tables.refuse(cells[role], spaced(cells[role]) == "", "fill it in, or remove the row")
+    tidy = pd.DataFrame(cells).assign(id=spaced(cells["id"]), target=spaced(cells["target"]))
     if "prediction" in headers:
-        tidy["prediction"] = _predicted(table[headers["prediction"]], labels, keeps)
-    if "gold" in headers:
-        gold = table[headers["gold"]]
-        tidy["gold"] = labels.read(gold, NO_GOLD) if "gold" in needs else labels.recognise(gold)
-    rounded = tidy["id"].str.fullmatch(r"[0-9](?:[.,][0-9]+)?[eE]\+[0-9]+")
+        tidy["prediction"] = _predicted(cells["prediction"], labels, keeps)
+    gold = cells["gold"]
+    tidy["gold"] = labels.read(gold, NO_GOLD) if "gold" in needs else labels.recognise(gold)
+    is_lost = _is_rounded(tidy["id"]) | (tidy["id"] == "")
     if "id" in needs:
         cure = "a join needs each row's whole id, so restore it and save the column as text"
-        tables.refuse(table[headers["id"]], rounded | (tidy["id"] == ""), cure)
-    _check_distinct(tidy.loc[~rounded & (tidy["id"] != ""), ["id", "target"]], gold=tidy["gold"])
-    notes = [
-        f"A spreadsheet has rounded some ids, as {each} in row {row}."
-        for row, each in tidy["id"][rounded].head(1).items()
-    ]
-    if "gold" in headers:
-        odd = gold[(tidy["gold"] == "") & (gold.str.strip() != "")]
-        notes += [
-            f"Cells of {gold.name!r} that are none of {labels} are not gold labels, so "
-            f"{len(odd):,} more of the rows count as unlabelled, such as "
-            f"{tables.cells.quoted(each)} in row {row}."
-            for row, each in odd.head(1).items()
-        ]
-    return tidy, (*notes, *_swallowed(table, headers, labels))
+        tables.refuse(cells["id"], is_lost, cure)
+    _check_distinct(tidy.loc[~is_lost, ["id", "target"]], gold=tidy["gold"])
+    return tidy
 
 
-def _swallowed(table: pd.DataFrame, headers: Mapping[str, str], labels: LabelSet) -> list[str]:
-    """A note on the first text that holds what looks like another row of its file.
+def _is_rounded(ids: pd.Series) -> pd.Series:
+    return ids.str.fullmatch(r"[0-9](?:[.,][0-9]+)?[eE]\+[0-9]+")
 
-    Two stray quotation marks make valid CSV of all that lies between them.
-    """
-    if "text" not in headers:
-        return []
-    texts = table[headers["text"]]
-    texts = texts[texts.str.contains("\n", regex=False)]
-    if texts.empty:
-        return []
-    written = "|".join(
-        map(re.escape, {*labels.names, *_cells(table, headers, "prediction").unique()} - {""})
-    )
-    as_cell = f"[,;|](?:{written})[,;|\n]|\n(?:{written})[,;|]"
+
+def _probabilities(
+    table: pd.DataFrame, headers: Mapping[str, str], tidy: pd.DataFrame, labels: LabelSet
+) -> Floats | None:
+    # In a ranked file, they belong to the prediction column whose results have no suffix.
+    if f"risk_{headers.get('prediction')}" in table:
+        return None
+    if "confidence" not in headers:
+        return columns.probabilities(table, labels)
+    predicted = labels.indices(tidy["prediction"])
+    return columns.from_confidence(table[headers["confidence"]], predicted, len(labels.names))
+
+
+def _columns_taken(
+    table: pd.DataFrame, headers: Mapping[str, str], others: Sequence[str], labels: LabelSet
+) -> list[str]:
+    """Notes on the columns that were taken under another name, and on likely ones that were not."""
+    guesses = [f"{tables.quoted(x)} as the {role}" for role, x in headers.items() if x != role]
+    used, notes = [*headers.values(), *others], []
+    for kind, words in {"evidence": "evidence", "p": "probabilities", "logit": "logits"}.items():
+        found = [x for x, label in columns.declared(table, kind).items() if labels.find(label)]
+        used += found
+        if not all(header.startswith(f"{kind}_") for header in found):
+            guesses.append(f"{columns.listed(found)} as {words}")
+    if guesses:
+        notes.append(f"Reading {'; '.join(guesses)}. Name another column with --column ROLE=NAME.")
+    if left := columns.unused(table, labels, used):
+        notes.append(
+            f"Not used: {columns.listed(left)}. bcare reads one confidence from 0 to 1, or "
+            f"evidence_<label>, p_<label> or logit_<label> for {labels}."
+        )
+    return notes
+
+
+def _odd_cells(
+    table: pd.DataFrame, headers: Mapping[str, str], tidy: pd.DataFrame, labels: LabelSet
+) -> list[str]:
+    """A note for each kind of cell that is read, but is not what its column should hold."""
+    odd = {
+        "id": (_is_rounded(tidy["id"]), "has been rounded by a spreadsheet"),
+        "text": (spaced(tidy["text"]) == "", "is blank"),
+        "gold": (
+            (tidy["gold"] == "") & (spaced(_cells(table, headers, "gold")) != ""),
+            f"is none of {labels}, and counts as unlabelled,",
+        ),
+    }
     return [
-        f"The text in row {row} seems to hold another row: if a stray quotation mark has joined "
-        "them, remove it and start again."
-        for row in texts.index[texts.str.contains(as_cell, case=False)][:1]
+        f"The column {headers[role]!r} {words} in {found.sum():,} of the rows, first in row "
+        f"{found.idxmax()}."
+        for role, (found, words) in odd.items()
+        if role in headers and found.any()
     ]
-
-
-def spaced(cells: pd.Series) -> pd.Series:
-    """Text with plain spaces between its words, and none around them."""
-    return cells.str.replace("\xa0", " ").str.strip()
 
 
 def _check_distinct(keys: pd.DataFrame, where: str = "", gold: pd.Series | None = None) -> None:
@@ -340,16 +399,17 @@ def _check_distinct(keys: pd.DataFrame, where: str = "", gold: pd.Series | None 
 
 
 def _joined(
-    tidy: pd.DataFrame,
-    rated: pd.DataFrame,
-    headers: Mapping[str, str],
-    labels: LabelSet,
-    file: Source,
+    tidy: pd.DataFrame, rated: pd.DataFrame, layout: Layout, labels: LabelSet, source: Source
 ) -> Floats:
-    """Each row's evidence from another file, by id, and by target too if both files have one."""
-    _require(rated, headers, {"id"}, file)
+    """Each row's evidence from another table, by id, and by target too if both have one."""
+    chosen = {role: "" for role in columns.NAMES if role not in ("id", "target")}
+    for role in {"id", "target"} & {*layout.columns}:
+        if columns.matching(rated, [layout.columns[role]], role):
+            chosen[role] = layout.columns[role]
+    headers, file = columns.roles(rated, chosen), tables.title(source)
+    _require(rated, headers, {"id"}, source)
     try:
-        values = per_class.evidence(rated, labels)
+        values = columns.evidence(rated, labels)
     except UserError as error:
         raise UserError(f"{file}: {error}") from error
     if values is None:

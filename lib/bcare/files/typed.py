@@ -27,6 +27,14 @@ def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Iterable) else [value]
 
 
+def pairs(value: Any, example: str) -> list[tuple[str, str]]:
+    """The two sides of each `name=value` in a list. A value may hold commas."""
+    whole = re.sub("\n(?![^\n]*=)", ", ", "\n".join(listed(value))).splitlines()
+    if bare := [item for item in whole if "=" not in item]:
+        raise UserError(f"{bare[0]!r} needs an equals sign, as in {example!r}.")
+    return [(item.partition("=")[0].strip(), item.partition("=")[2].strip()) for item in whole]
+
+
 def amount(budget: float | str) -> int | float:
     """A count of rows, such as 1 or "1,500", or as a float a share, such as 0.2, "20%" or 1.0."""
     text = str(budget).strip()

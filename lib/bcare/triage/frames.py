@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from bcare.errors import UserError
-from bcare.files import columns, prediction_file, tables
+from bcare.files import columns, prediction_file
 from bcare.files.prediction_file import Layout
 from bcare.files.typed import check_names, listed
 from bcare.triage import evaluation, reopening
@@ -37,8 +37,8 @@ def rank(data: Any, *, evidence: Any = None, **options: Any) -> pd.DataFrame:
     """
     frame, reading = _opened(data, options, [*Plan.__dataclass_fields__])
     plan, layout = Plan(**options), _layout(reading)
-    joined = tables.Frame(evidence) if isinstance(evidence, pd.DataFrame) else evidence
-    given = prediction_file.read(tables.Frame(frame), layout, ["verifiable"], joined)
+    joined = evidence
+    given = prediction_file.read(frame, layout, ["verifiable"], joined)
     plan.check(given)
     _tell(given.notes)
     given, ranked = plan.run(replace(given, notes=()))
@@ -78,7 +78,7 @@ def evaluate(data: Any, **options: Any) -> pd.DataFrame:
     known = ["budget", "resamples", "level", "seed", "score", "against", "by"]
     frame, reading = _opened(data, options, known)
     needs_risk = not options.get("score")
-    ranked = reopening.read(tables.Frame(frame), _layout(reading), ["gold"], needs_risk)
+    ranked = reopening.read(frame, _layout(reading), ["gold"], needs_risk)
     _tell(ranked.notes)
     return evaluation.frame(ranked, **options)
 

@@ -31,7 +31,9 @@ def read(
     if "risk" not in headers and not needs_risk:
         return given
     if "risk" not in headers:
-        raise UserError(f"{file} has no 'risk' column: make a ranked file with `bcare rank`.")
+        raise UserError(
+            f"{tables.title(file)} has no 'risk' column: make a ranked file with `bcare rank`."
+        )
     found = {}
     for name in ("risk", "priority", "rank"):
         if name in headers:
