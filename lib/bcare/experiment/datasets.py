@@ -1,8 +1,9 @@
-"""The stance benchmarks and the classroom sample, as tidy frames."""
+"""The stance datasets as tidy frames, from published files whose hashes are checked."""
 
 import csv
 import functools
 import hashlib
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,12 +11,14 @@ import pandas as pd
 
 from bcare import paths
 from bcare.errors import UserError
-from bcare.experiment import own, sources
+from bcare.experiment import own
+from bcare.files.labels import LabelSet
 
 LABELS = ("FAVOR", "AGAINST", "NONE")
 BENCHMARKS = ("semeval", "vaccines", "covid19", "pstance")
 # Other domains and languages, on which nothing was tuned. Each has 1,000 test rows.
 HELD_OUT = ("vast", "xstance")
+URL = "https://raw.githubusercontent.com/{github_repo}/{commit}/{path}"
 
 
 @dataclass(frozen=True)
@@ -113,6 +116,12 @@ def labels(name: str) -> tuple[str, ...]:
     return describe(name).labels
 
 
+def label_set(name: str) -> LabelSet:
+    """The classes as a verifier is told them: stances as ours, and others as a file spells them."""
+    found = LabelSet(labels(name))
+    return own.read(name).label_set if own.is_file(name) and not found.stances else found
+
+
 def fingerprint(name: str, split: str = "test") -> list[str]:
     """The SHA-256 of each file behind a split. Needs no download."""
     files = describe(name, split).files[split]
@@ -121,7 +130,7 @@ def fingerprint(name: str, split: str = "test") -> list[str]:
     if name == "classroom":
         # Hashed as text, so that a checkout with CRLF line ends has the same fingerprint.
         return [hashlib.sha256(_CLASSROOM.read_text(encoding="utf-8").encode()).hexdigest()]
-    return [sources.sha256(file) for file in files]
+    return [sha256(file) for file in files]
 
 
 def load(name: str, split: str = "test") -> pd.DataFrame:
@@ -165,10 +174,10 @@ def _load(name: str, split: str) -> pd.DataFrame:
 
 def _read(file: str) -> pd.DataFrame:
     if file.endswith(".jsonl"):
-        return pd.read_json(sources.fetch(file), lines=True, dtype=str).rename(columns=_COLUMNS)
+        return pd.read_json(fetch(file), lines=True, dtype=str).rename(columns=_COLUMNS)
     tabbed = file.endswith(".txt")
     return pd.read_csv(
-        sources.fetch(file),
+        fetch(file),
         sep="\t" if tabbed else ",",
         quoting=csv.QUOTE_NONE if tabbed else csv.QUOTE_MINIMAL,
         encoding="cp1252" if file == _SEMEVAL_TRAINING else "utf-8",
@@ -181,6 +190,41 @@ def _read(file: str) -> pd.DataFrame:
 def _rated_dev_rows(name: str) -> pd.Series:
     rated = pd.read_csv(paths.DATA / "large_verifier" / "dev.csv")
     return rated.loc[rated["dataset"] == name, "row"]
+
+
+@functools.cache
+def _sources() -> pd.DataFrame:
+    """Each source file's repository, commit, path, size and SHA-256, indexed by its name."""
+    return pd.read_csv(paths.DATA / "sources.tsv", sep="\t", index_col="file")
+
+
+def sha256(name: str) -> str:
+    """The hash that the published file must have."""
+    return str(_sources().at[name, "sha256"])
+
+
+def fetch(name: str) -> Path:
+    """A verified local copy: from the `BCARE_DATA_MIRROR` folder if set, else downloaded once."""
+    import pooch  # slow to import, and a book built from the record never needs it
+
+    url = URL.format_map(_sources().loc[name])
+    if mirror := os.environ.get("BCARE_DATA_MIRROR"):
+        path = Path(mirror).expanduser() / name
+        if not path.is_file():
+            raise UserError(f"BCARE_DATA_MIRROR has no {name}: save {url} as {path}.")
+        if pooch.file_hash(str(path)) != sha256(name):
+            raise UserError(f"{path} is not the published file (its hash differs): fetch {url}.")
+        return path
+    target = paths.work() / "sources" / name
+    try:
+        return Path(pooch.retrieve(url, sha256(name), target.name, target.parent))
+    except OSError as error:
+        raise UserError(
+            f"This step needs the source file {name}, which could not be downloaded: connect to "
+            f"the internet, or save {url} as {name} in a folder named by BCARE_DATA_MIRROR."
+        ) from error
+    except ValueError as error:
+        raise UserError(f"The download of {url} is not the published file: try again.") from error
 
 
 def in_panel_order(frame: pd.DataFrame, split: str, panel_seed: int = 0) -> pd.DataFrame:

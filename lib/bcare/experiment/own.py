@@ -10,7 +10,7 @@ import pandas as pd
 
 from bcare.errors import UserError
 from bcare.files import columns, per_class, prediction_file, tables
-from bcare.files.labels import stance
+from bcare.files.labels import LabelSet, stance
 from bcare.files.prediction_file import Layout, Predictions
 
 # As a base model or a verifier: the columns of each dataset's own file.
@@ -23,7 +23,7 @@ _SPLITS |= dict.fromkeys(["dev", "val", "valid", "validation"], "dev")
 
 @dataclass(frozen=True)
 class File:
-    """A file's `labels` in capitals, its `digest`, and what it holds.
+    """A file's `labels` in capitals, its `label_set` as it spells them, and what it holds.
 
     `rows` has `row`, `split`, `target`, `text` and `gold`, and any `evidence_<label>`. `predicted`
     has a frame for each column of predictions: `prediction`, and for the first of them any
@@ -31,6 +31,7 @@ class File:
     """
 
     labels: tuple[str, ...]
+    label_set: LabelSet
     digest: str
     rows: pd.DataFrame
     predicted: dict[str, pd.DataFrame]
@@ -80,7 +81,7 @@ def _read(path: Path, *stamp: int) -> File:
     if named:
         predicted[named[0]] = predicted[named[0]].assign(**_scores(given, rows["split"] == "test"))
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
-    return File(tuple(spelt.values()), digest, rows, predicted)
+    return File(tuple(spelt.values()), given.labels, digest, rows, predicted)
 
 
 def _labels(table: pd.DataFrame, roles: dict[str, str]) -> list[str]:
@@ -88,8 +89,9 @@ def _labels(table: pd.DataFrame, roles: dict[str, str]) -> list[str]:
     if "gold" not in roles or any(len(per_class.classes(table, x)) > 1 for x in ("evidence", "p")):
         return []
     cells = table[roles["gold"]].str.strip()
-    found = cells[~cells.str.lower().isin(["", *prediction_file.NO_GOLD])].str.upper().unique()
-    return [] if all(map(stance, found)) and len(found) != 2 else sorted(found)
+    cells = cells[~cells.str.lower().isin(["", *prediction_file.NO_GOLD])]
+    found = cells.groupby(cells.str.upper()).first().tolist()
+    return [] if all(map(stance, found)) and len(found) != 2 else found
 
 
 def _splits(table: pd.DataFrame) -> pd.Series | str:

@@ -11,13 +11,13 @@ from bcare.errors import UserError
 from bcare.experiment import datasets, frames
 from bcare.experiment.study import Ask, Stage, Study
 from bcare.experiment.table_store import Spec
-from bcare.inference import adapters, calls, models
-from bcare.inference.backends import checkpoints
+from bcare.inference import calls, models, ratings, verifier
 from bcare.inference.calls import Reply, Request
 from bcare.scores import Floats
 
 # Unlabelled rows per dataset on which a small model's leaning toward each answer is measured.
 PRIOR_ROWS = 40
+ENTAILER = "facebook/bart-large-mnli"
 
 Labels = tuple[str, ...]
 Requests = Callable[[str, str, Labels], Sequence[Request]]
@@ -33,7 +33,8 @@ def asking(
     """A stage that sends `requests(target, text, labels)` and stores `read(replies, labels)`.
 
     The requests see nothing else of an example. They are also the stage's recipe, so a changed
-    prompt or decoding never matches an old table.
+    prompt or decoding never matches an old table. Nor does a `read` from outside this library,
+    which no `version` keeps track of: it reads the cached replies anew each time.
     """
 
     def recipe(dataset: str) -> Spec:
@@ -42,8 +43,8 @@ def asking(
             return describe(requests("{target}", "{text}", labels))
         except KeyError:
             raise UserError(
-                f"{model} has no wording for the labels {', '.join(labels)}: give {dataset} its "
-                "evidence with `bcare rank`, or name a model behind an endpoint."
+                f"This step has no wording for the labels {', '.join(labels)} that suits {model}: "
+                "name a model behind an endpoint."
             ) from None
 
     def compute(examples: pd.DataFrame, ask: Ask) -> pd.DataFrame:
@@ -51,7 +52,8 @@ def asking(
         answered = zip(rows, ask([requests(*row) for row in rows]), strict=True)
         return pd.DataFrame([columns(read, replies, labels) for (*_, labels), replies in answered])
 
-    return Stage(name, version, model, recipe, compute)
+    is_ours = getattr(read, "func", read).__module__.startswith("bcare.")
+    return Stage(name, version, model, recipe, compute, is_stored=is_ours)
 
 
 def arguments(examples: pd.DataFrame) -> list[tuple[str, str, Labels]]:
@@ -71,8 +73,11 @@ def columns(
 ) -> dict[str, Any]:
     """One example's row: what `read` finds, `truncated`, and `failure`, which is empty if none."""
     failure = next((reply["failure"] for reply in replies if "failure" in reply), "")
+    try:
+        found = {} if failure else read(replies, labels)
+    except ratings.Unreadable as error:
+        found, failure = {}, str(error)
     flags = {"truncated": any(reply.get("truncated") for reply in replies), "failure": failure}
-    found = {} if failure else read(replies, labels)
     return found | flags | found  # the flags come last, but `read` may report a failure too
 
 
@@ -82,6 +87,11 @@ def per_class(prefix: str, labels: Sequence[str], values: Sequence[float]) -> di
     return {name: round(float(value), 5) for name, value in zip(names, values, strict=True)}
 
 
+def read_logp(replies: list[Reply], labels: Labels) -> dict[str, float]:
+    """`logp_<label>`: the log-probability of each option of one question."""
+    return per_class("logp", labels, replies[0]["logprobs"])
+
+
 def read_logodds(replies: list[Reply], labels: Labels) -> dict[str, float]:
     """`logodds_<label>`: how much likelier each question's first option is than its second."""
     return per_class("logodds", labels, list(map(calls.logodds, replies)))
@@ -89,11 +99,14 @@ def read_logodds(replies: list[Reply], labels: Labels) -> dict[str, float]:
 
 def in_paper_style(study: Study, model: str) -> bool:
     """Whether a model gets the paper's request formats, as every model behind an endpoint does."""
+    return verifier.kind(model, study.prompt_style) == "ratings"
+
+
+def local_entailer(model: str) -> str:
+    """The name of an entailment model, once it is clear that no endpoint is meant."""
     if models.is_endpoint(model):
-        return True
-    if study.prompt_style != "paper" or adapters.find(model):
-        return False
-    return not checkpoints.resolve(model).classifier
+        raise UserError(f"An entailment model runs locally: name a folder, or {ENTAILER}.")
+    return model
 
 
 def leaning(study: Study, stage: Stage, dataset: str) -> pd.Series:

@@ -11,16 +11,32 @@ from typing import Any, ClassVar, Self
 import pandas as pd
 
 from bcare.errors import UserError
-from bcare.experiment import coverage, datasets, limits, table_store
+from bcare.experiment import datasets, table_store
 from bcare.experiment.table_store import Record, Spec
-from bcare.inference import calls, compute_lock, models
+from bcare.inference import calls, compute_lock, models, prompts
 from bcare.inference.backends import sharding
 from bcare.inference.cache import digest
 from bcare.inference.calls import Backend, Generate, Reply, Request
 
 KEY = ["dataset", "row"]
+Limit = int | str | None
+# The stages of base models and of verifiers.
+_MODELS_STAGES = ("predictions", "tfidf", "fine_tuned", "evidence", "entailment", "profiles")
 # Takes each example's requests and gives each example's replies.
 Ask = Callable[[Sequence[Sequence[Request]]], list[list[Reply]]]
+
+
+def resolve_limit(
+    limit: Limit, available: int, recorded: int, name: str = "limit", least: int = 1
+) -> int:
+    """The rows to take, of those `available`: a number, "all" or None, or those "recorded"."""
+    wanted = {"all": available, "None": available, "recorded": recorded}.get(str(limit))
+    if wanted is None and type(limit) is int and limit >= least:
+        wanted = limit
+    if wanted is None:
+        kind = "a whole number above 0" if least else "a whole number"
+        raise UserError(f'{name} must be {kind}, "all" or "recorded", not {limit!r}.')
+    return min(wanted, available)
 
 
 @dataclass(frozen=True)
@@ -29,7 +45,8 @@ class Stage:
 
     `recipe(dataset)` is everything besides the source files that defines the result.
     `compute(examples, ask)` gets examples with their text and gold label, and returns the new
-    columns, in the same order. Raise `version` when `compute` changes its results.
+    columns, in the same order. Raise `version` when `compute` changes its results. Unless it
+    `is_stored`, it has no table on disk, and is computed each time from the cached calls.
     """
 
     name: str
@@ -37,6 +54,7 @@ class Stage:
     model: str | None
     recipe: Callable[[str], Spec]
     compute: Callable[[pd.DataFrame, Ask], pd.DataFrame]
+    is_stored: bool = True
 
 
 @dataclass(frozen=True)
@@ -58,7 +76,7 @@ class Study:
     `limit` is the number of rows per dataset, taken in panel order; "all"; or "recorded", for as
     many as the shipped tables cover in this `part` of the study. `refresh` ignores stored tables,
     but not cached calls. A stage that needs more than `max_calls` new calls stops. `prompt_style`
-    is "small", tuned for laptop models, or "paper". New tables go to `folder`.
+    is "small", tuned for laptop models, "paper", or a file of prompts. New tables go to `folder`.
 
     Under `accelerate launch` only the first process gets as far as a table: see `sharding`.
     """
@@ -67,7 +85,7 @@ class Study:
     catalogue: ClassVar[Any] = datasets
 
     datasets: Sequence[str] = datasets.BENCHMARKS
-    limit: int | str | None = "recorded"
+    limit: Limit = "recorded"
     refresh: bool = False
     max_calls: int | None = 1000
     prompt_style: str = "small"
@@ -85,9 +103,8 @@ class Study:
         object.__setattr__(self, "datasets", tuple(dict.fromkeys(self.datasets)))
         for name in self.datasets:
             self.catalogue.describe(name, self.split)
-        limits.resolve(self.limit, 0, 0)
-        if self.prompt_style not in ("small", "paper"):
-            raise UserError(f'prompt_style must be "small" or "paper", not {self.prompt_style!r}.')
+        resolve_limit(self.limit, 0, 0)
+        prompts.check_style(self.prompt_style)
 
     def but(self, **changes: Any) -> Self:
         """The same study with some fields changed. The two share their `uses`."""
@@ -98,9 +115,9 @@ class Study:
         frames = []
         for name in self.datasets:
             index = self._whole(self._spec("examples", 1, name), _index, name, self.split)
-            recorded = coverage.rows(self.part) if name in datasets.BENCHMARKS else len(index)
+            recorded = table_store.covered(self.part) if name in datasets.BENCHMARKS else len(index)
             ordered = datasets.in_panel_order(index, self.split, self.panel_seed)
-            frames.append(ordered.head(limits.resolve(self.limit, len(index), recorded)))
+            frames.append(ordered.head(resolve_limit(self.limit, len(index), recorded)))
         return pd.concat(frames, ignore_index=True)
 
     def spec(self, stage: Stage, dataset: str) -> Spec:
@@ -109,46 +126,38 @@ class Study:
         return self._spec(stage.name, stage.version, dataset) | model | stage.recipe(dataset)
 
     def _spec(self, stage: str, version: int, dataset: str) -> Spec:
-        origin = {"dataset": dataset, "split": self.split}
-        return {
-            "stage": stage,
-            "version": version,
-            **origin,
-            "sources": self.catalogue.fingerprint(dataset, self.split),
-        }
+        spec = {"stage": stage, "version": version, "dataset": dataset, "split": self.split}
+        return spec | {"sources": self.catalogue.fingerprint(dataset, self.split)}
 
     def run(self, stage: Stage, rows: pd.DataFrame | None = None) -> pd.DataFrame:
         """A stage's table for the study's rows, or the given ones. Computes what is missing."""
         sharding.join()
         rows = (self.rows() if rows is None else rows)[KEY]
         specs = {name: self.spec(stage, name) for name in rows["dataset"].unique()}
-        origins = []
-        for name, spec in specs.items():
+        parts = []
+        for name, spec in specs.items() if stage.is_stored and not self.refresh else ():
             for origin, record in self._stored(spec).items():
-                table = record.table
+                table = record.table.assign(dataset=name, origin=origin)
                 # A row that failed is tried again.
-                table = table[table["failure"] == ""] if "failure" in table else table
-                origins += [] if self.refresh else [table.assign(dataset=name, origin=origin)]
-        have = pd.concat(origins).drop_duplicates(KEY) if origins else rows.head(0)
-        missing = rows[~pd.MultiIndex.from_frame(rows).isin(pd.MultiIndex.from_frame(have[KEY]))]
-        precisions = {name: self.precision(stage, name) or "" for name in set(missing["dataset"])}
-        wanted = missing["dataset"].map(precisions)
-        fresh = [
-            self._compute(stage, specs, part, str(precision) or None).assign(origin="computed")
-            for precision, part in missing.groupby(wanted.to_numpy())
-        ]
-        found = pd.concat([have, *fresh] if origins else fresh)
-        result = rows.merge(found, on=KEY, how="left", validate="many_to_one")
+                parts.append(table[table["failure"] == ""] if "failure" in table else table)
+        have = pd.MultiIndex.from_frame(pd.concat(parts or [rows.head(0)])[KEY])
+        missing = rows[~pd.MultiIndex.from_frame(rows).isin(have)]
+        for precision, at in self._by_precision(stage, missing):
+            computed = self._compute(stage, specs, missing.iloc[at], precision)
+            parts.append(computed.assign(origin="computed"))
+        result = rows.merge(pd.concat(parts).drop_duplicates(KEY), on=KEY, how="left")
         for name, part in result.groupby("dataset", sort=False):
-            flags = {
-                "failed": part.get("failure", pd.Series()) != "",
-                "truncated": part.get("truncated", pd.Series()),
-            }
-            counts = part["origin"].value_counts().to_dict() | {
-                k: int(v.sum()) for k, v in flags.items()
-            }
-            self._note(Use(specs[name], **counts))
+            failed = int(part.get("failure", pd.Series()).ne("").sum())
+            truncated = int(part.get("truncated", pd.Series()).sum())
+            origins = part["origin"].value_counts().to_dict()
+            self._note(Use(specs[name], failed=failed, truncated=truncated, **origins))
         return result.drop(columns="origin")
+
+    def _by_precision(self, stage: Stage, rows: pd.DataFrame) -> list[tuple[str | None, Any]]:
+        """Each precision at which these rows' tables go on, with the positions of its rows."""
+        wanted = {name: self.precision(stage, name) or "" for name in set(rows["dataset"])}
+        groups = rows.groupby(rows["dataset"].map(wanted).to_numpy()).indices
+        return [(str(precision) or None, at) for precision, at in groups.items()]
 
     def precision(self, stage: Stage, dataset: str) -> str | None:
         """The precision at which this stage's table for a dataset goes on, if one is stored."""
@@ -165,9 +174,8 @@ class Study:
         They come from the call cache, or are asked for again at that table's precision.
         """
         found: dict[int, Reply] = {}
-        wanted = {name: self.precision(stage, name) or "" for name in set(examples["dataset"])}
-        for precision, at in examples.groupby(examples["dataset"].map(wanted)).indices.items():
-            backend = models.backend(str(stage.model), str(precision) or None, generates=True)
+        for precision, at in self._by_precision(stage, examples):
+            backend = models.backend(str(stage.model), precision, generates=True)
             replies = calls.ask(backend, [requests[i] for i in at], self.max_calls)
             found.update(zip(at, replies, strict=True))
         return [found[i] for i in range(len(requests))]
@@ -212,7 +220,12 @@ class Study:
             return grouped
 
         start = time.perf_counter()
-        table = examples[KEY].join(stage.compute(examples, ask).reset_index(drop=True))
+        try:
+            table = examples[KEY].join(stage.compute(examples, ask).reset_index(drop=True))
+        except UserError as error:
+            if isinstance(error.__cause__, ImportError):
+                raise UserError(f"{self._recorded(examples['dataset'].iloc[0])} {error}") from None
+            raise
         each_took = (time.perf_counter() - start) / len(table)
         hardware, precision = (backend.hardware, backend.precision) if backend else (None, None)
         for name, part in table.groupby("dataset", sort=False):
@@ -221,28 +234,34 @@ class Study:
                 cost = pd.DataFrame(costs).groupby("dataset").sum().loc[name].to_dict()
             run = table_store.run(hardware, rows=len(part), **cost)
             new = Record(specs[name], part.drop(columns="dataset"), precision, [run])
-            self._save(table_store.extended(table_store.find(self.folder, new.spec), new))
+            if stage.is_stored:
+                self._save(table_store.extended(table_store.find(self.folder, new.spec), new))
         return table
+
+    def _recorded(self, dataset: str) -> str:
+        """What to tell someone who cannot run models, and has asked for rows that need one."""
+        origin = {"dataset": dataset, "split": self.split}.items()
+        shipped = table_store.specs(_MODELS_STAGES)
+        names = {
+            x.get("name") or x.get("model", x["stage"]) for x in shipped if origin <= x.items()
+        }
+        listed = ", ".join(sorted(map(models.short_name, names))) or "no model"
+        return f"These rows are not recorded. For {dataset}, the record has {listed}."
 
     def summary(self, function: Callable[..., pd.DataFrame], *arguments: Any) -> pd.DataFrame:
         """`function(*arguments)`, for an analysis that needs texts or gold labels.
 
         The result is stored under the function's code and its arguments, so with the defaults it
         is read from the record and needs no source data. It must hold no text or gold label, and
-        the function must take all that it depends on as arguments. The index is dropped.
+        the function must take all that it depends on as arguments, other functions included.
+        The index is dropped.
         `bcare record --check` finds a shipped result that the library no longer gives.
         """
-        values = [
-            a.to_csv(lineterminator="\n", float_format="%.6g")
-            if isinstance(a, pd.DataFrame | pd.Series)
-            else a
-            for a in arguments
-        ]
         spec = {
             "stage": "summaries",
             "name": function.__name__,
-            "code": digest(inspect.getsource(function).split()),
-            "arguments": digest(values),
+            "code": digest(_keyed(function)),
+            "arguments": digest(list(map(_keyed, arguments))),
             "sources": {
                 name: self.catalogue.fingerprint(name, self.split) for name in self.datasets
             },
@@ -263,6 +282,13 @@ class Study:
         run = table_store.run(None, rows=len(table), seconds=time.perf_counter() - start)
         self._save(Record(spec, table, runs=[run]))
         return table
+
+
+def _keyed(value: Any) -> Any:
+    """What stands for a summary's function or argument in its spec."""
+    if isinstance(value, pd.DataFrame | pd.Series):
+        return value.to_csv(lineterminator="\n", float_format="%.6g")
+    return inspect.getsource(value).split() if callable(value) else value
 
 
 def _index(dataset: str, split: str) -> pd.DataFrame:

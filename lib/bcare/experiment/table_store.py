@@ -2,6 +2,7 @@
 
 import functools
 import io
+import json
 import os
 import platform
 import re
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from filelock import FileLock
 
 from bcare import paths, versioned
 from bcare.inference.cache import digest
@@ -20,6 +22,7 @@ FORMAT = 1
 SHIPPED = paths.DATA / "recorded"
 # An environment variable: the stage whose shipped tables are being recorded anew.
 IGNORE_SHIPPED = "BCARE_IGNORE_SHIPPED"
+_COVERAGE = SHIPPED / "coverage.json"
 _LIBRARIES = ("bcare", "torch", "transformers", "ctranslate2", "openai", "scikit-learn")
 
 Spec = dict[str, Any]
@@ -53,6 +56,12 @@ def find(folder: Path, spec: Spec) -> Record | None:
         return None
     path = (folder / stem(spec)).with_suffix(".json")
     return read(path) if path.is_file() else None
+
+
+def specs(stages: tuple[str, ...]) -> list[Spec]:
+    """The specs of these stages' shipped tables."""
+    manifests = [path for stage in stages for path in (SHIPPED / stage).glob("*.json")]
+    return [json.loads(path.read_bytes())["spec"] for path in manifests]
 
 
 def read(path: Path) -> Record:
@@ -93,11 +102,8 @@ def extended(record: Record | None, more: Record) -> Record:
     table = pd.concat([record.table, more.table]).drop_duplicates("row", keep="last")
     runs = [dict(run) for run in record.runs]
     for run in more.runs:
-        same = [each for each in runs if each["setting"] == run["setting"]]
-        if same:
-            same[0]["cost"] = {
-                name: same[0]["cost"].get(name, 0) + n for name, n in run["cost"].items()
-            }
+        if same := next((each for each in runs if each["setting"] == run["setting"]), None):
+            same["cost"] = {name: same["cost"].get(name, 0) + n for name, n in run["cost"].items()}
         else:
             runs.append(run)
     return Record(more.spec, table.sort_values("row", ignore_index=True), more.precision, runs)
@@ -125,3 +131,22 @@ def run(hardware: str | None, **cost: float) -> dict[str, Any]:
         "code": _code(),
     }
     return {"setting": setting, "cost": cost}
+
+
+def coverage() -> dict[str, dict[str, int]]:
+    """The rows per benchmark that are shipped for each model, by part of the study."""
+    return dict(json.loads(_COVERAGE.read_bytes()))
+
+
+def covered(part: str) -> int:
+    """The rows per benchmark that every model of this part has; 0 if it has not begun."""
+    return min(coverage().get(part, {}).values(), default=0)
+
+
+def note_coverage(part: str, reached: dict[str, int]) -> None:
+    """Store that these models have reached at least these rows."""
+    with FileLock(paths.work() / "coverage.lock"):  # jobs may run side by side
+        parts = coverage()
+        known = parts.get(part, {})
+        parts[part] = known | {model: max(n, known.get(model, 0)) for model, n in reached.items()}
+        paths.replace(_COVERAGE, json.dumps(parts, indent=1, sort_keys=True) + "\n")

@@ -13,7 +13,7 @@ from pathlib import Path
 import yaml
 
 from bcare.errors import UserError
-from bcare.inference.calls import Prompt, Score
+from bcare.inference.calls import Prompt, Reply, Score
 
 STANCE_WORDS = {"FAVOR": "favor", "AGAINST": "against", "NONE": "neutral"}
 SENTIMENT_WORDS = {"FAVOR": "positive", "AGAINST": "negative", "NONE": "neutral"}
@@ -51,6 +51,11 @@ class Wording:
     instruction: str = ""
     demonstrations: bool = False
     binary: "Wording | None" = None
+
+    @property
+    def in_paper_style(self) -> bool:
+        """Whether the answer is a label as it is spelt."""
+        return not self.words
 
     def prompt(self, target: str, text: str, labels: Sequence[str], shown: str = "") -> Prompt:
         """The prompt about one text, with no instruction or demonstration."""
@@ -196,3 +201,15 @@ def is_it_right(target: str, text: str, shown: str) -> Score:
 def hypothesis(text: str, claim: str) -> Score:
     """Asks an entailment model whether a text entails or contradicts a claim."""
     return Score(Prompt("", clean(text), "", claim), ("entailment", "contradiction"))
+
+
+def implies(target: str, text: str, first: str, second: str) -> Score:
+    """Whether one answer about a text entails another. The target and the text are context."""
+    opening = f"The author's stance on {target} is:"
+    prompt = Prompt("", clean(text), f" {opening} {first}", f"{opening} {second}")
+    return Score(prompt, ("entailment", "neutral", "contradiction"))
+
+
+def is_entailed(reply: Reply) -> bool:
+    """Whether entailment is the likeliest label in the reply to `implies`."""
+    return bool(reply["logprobs"][0] == max(reply["logprobs"]))

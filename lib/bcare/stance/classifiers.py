@@ -1,6 +1,7 @@
 """Base models: the classifiers whose mistakes are to be found."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -16,17 +17,20 @@ from bcare.inference import prompts
 from bcare.inference.backends import checkpoints
 from bcare.inference.cache import digest
 from bcare.inference.calls import Generate, Reply, Score
-from bcare.stance import fine_tuned, large_verifier, supervised
+from bcare.stance import fine_tuned, large_verifier
 
 TFIDF = "tfidf"
 # The base models that learn from gold labels, and cannot be asked questions.
 SUPERVISED = (TFIDF, *fine_tuned.SEEDS)
+FOLDS = 5
+# SemEval's small trial file, which TF-IDF is not fitted on, starts at this row of the train split.
+_SEMEVAL_TRIAL = 2814
 
 
 def wording(study: Study, model: str) -> prompts.Wording:
     """The classification prompt that this study gives this model."""
     if stages.in_paper_style(study, model):
-        return prompts.INSTRUCTION
+        return prompts.supplied(study.prompt_style, "classify") or prompts.INSTRUCTION
     return prompts.FEW_SHOT if checkpoints.resolve(model).causal else prompts.ZERO_SHOT
 
 
@@ -37,16 +41,13 @@ def classification(study: Study, model: str) -> Stage:
     def requests(target: str, text: str, labels: Labels) -> list[Score]:
         return [prompts.classify(target, text, labels, chosen)]
 
-    def read(replies: list[Reply], labels: Labels) -> dict[str, float]:
-        return stages.per_class("logp", labels, replies[0]["logprobs"])
-
-    return stages.asking("classification", 1, model, requests, read)
+    return stages.asking("classification", 1, model, requests, stages.read_logp)
 
 
 def greedy(study: Study, model: str) -> Stage:
     """The stage that gives `greedy`: the label in the model's own answer, or "" if none."""
     chosen = wording(study, model)
-    max_tokens = 16 if chosen is prompts.INSTRUCTION else 4
+    max_tokens = 16 if chosen.in_paper_style else 4
 
     def requests(target: str, text: str, labels: Labels) -> list[Generate]:
         return [Generate(prompts.classify(target, text, labels, chosen).prompt, max_tokens)]
@@ -77,6 +78,57 @@ def probabilities(study: Study, model: str, rows: pd.DataFrame | None = None) ->
     return result
 
 
+def _tfidf_recipe(dataset: str) -> Spec:
+    """The model's settings and the hashes of all that it may be fitted on."""
+    splits = datasets.describe(dataset).files
+    fitted_on = {split: datasets.fingerprint(dataset, split) for split in splits if split != "test"}
+    return {"word_ngrams": [1, 2], "sublinear_tf": True, "C": 10, "fitted_on": fitted_on}
+
+
+def _folds(rows: pd.DataFrame, split: str) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
+    """Some of one dataset's rows at a time, after the rows that their model is fitted on."""
+    dataset = rows["dataset"].iloc[0]
+    if "train" not in datasets.describe(dataset).files:  # so it is predicted out of fold
+        pool = datasets.load(dataset)
+        for (target, fold), part in rows.groupby(["target", rows["row"] % FOLDS]):
+            yield pool[(pool["target"] == target) & (pool["row"] % FOLDS != fold)], part
+        return
+    pool = datasets.load(dataset, "train")
+    if dataset in datasets.HELD_OUT:  # hundreds of targets, so one model reads target and text
+        pool, rows = (x.assign(text=x["target"] + " " + x["text"]) for x in (pool, rows))
+        yield pool, rows
+        return
+    if dataset in ("semeval", "vaccines") and split == "test":  # they have few training rows
+        pool = pd.concat([pool, datasets.load(dataset, "dev")])
+    if dataset == "semeval":
+        pool = pool[pool["row"] < _SEMEVAL_TRIAL].sort_values("row")
+    for target, part in rows.groupby("target"):
+        yield pool[pool["target"] == target], part
+
+
+def _tfidf(examples: pd.DataFrame, split: str) -> pd.DataFrame:
+    """`p_<label>` from TF-IDF and logistic regression. A label that it never met gets zero."""
+    # Slow to import, and a book built from the record fits nothing.
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+
+    parts = []
+    for dataset, rows in examples.groupby("dataset", sort=False):
+        for training, part in _folds(rows, split):
+            if training["gold"].nunique() < 2:
+                target = part["target"].iloc[0]
+                raise UserError(f"TF-IDF needs training rows of two labels for {target!r}.")
+            known, new = (x["text"].str.replace("#SemST", "") for x in (training, part))
+            words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True)
+            model = make_pipeline(words, LogisticRegression(C=10, max_iter=1000))
+            model.fit(known, training["gold"])
+            p = pd.DataFrame(model.predict_proba(new), part.index, model.classes_)
+            p = p.reindex(columns=datasets.labels(dataset), fill_value=0.0)
+            parts.append(p.set_axis(frames.class_columns("p", p.columns), axis=1))
+    return pd.concat(parts).loc[examples.index].assign(truncated=False, failure="")
+
+
 def _scored(examples: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
     """Adds `prediction` and `is_error`. A row that failed predicts "", and is never judged."""
     p = table.filter(regex="^p_")
@@ -100,17 +152,17 @@ def _top(study: Study, examples: pd.DataFrame, ask: Ask) -> pd.DataFrame:
 
 def prediction(study: Study, model: str) -> Stage:
     """The stage that gives `p_<label>`, `prediction` and `is_error` for a base model."""
+    if model in SUPERVISED and study.split == "train":
+        raise UserError(f"{model} learns from the train split: choose dev or test.")
     if model == TFIDF:
 
         def fit(examples: pd.DataFrame, ask: Ask) -> pd.DataFrame:
-            return _scored(examples, supervised.probabilities(examples, study.split))
+            return _scored(examples, _tfidf(examples, study.split))
 
-        return Stage("tfidf", 1, None, supervised.recipe, fit)
+        return Stage("tfidf", 1, None, _tfidf_recipe, fit)
     if model in fine_tuned.SEEDS:
 
         def tune(examples: pd.DataFrame, ask: Ask) -> pd.DataFrame:
-            if study.split == "train":
-                raise UserError(f"{model} learns from the train split: choose dev or test.")
             return _scored(examples, fine_tuned.probabilities(examples, model, study.max_calls))
 
         how = functools.partial(fine_tuned.recipe, model)

@@ -2,102 +2,87 @@
 
 import functools
 import hashlib
-import math
 from collections.abc import Callable
-from typing import Any
 
 import pandas as pd
-from scipy.special import expit
 
-from bcare import scores
 from bcare.errors import UserError
 from bcare.experiment import datasets, frames, own, stages
+from bcare.experiment.stages import Labels
 from bcare.experiment.study import KEY, Stage, Study
-from bcare.inference import adapters, prompts, ratings
-from bcare.inference.backends import checkpoints
-from bcare.inference.calls import Generate, Reply
-from bcare.stance import entailment, large_verifier, own_results
+from bcare.files.labels import LabelSet
+from bcare.inference import prompts, ratings
+from bcare.inference.calls import Generate, Reply, Request
+from bcare.inference.verifier import Verifier, check_scale
+from bcare.stance import large_verifier, own_results
 
 LAPTOP = "google/flan-t5-large"
-# Where P(yes) passes from none to weak, moderate and strong. Chosen on dev, with the prompts.
-CUT_POINTS = (0.25, 0.5, 0.75)
 # Recorded tables hold the answers to these very labels, so this is not a chapter's `seed`.
 RANDOM_LABEL_SEED = 0
+# For each kind of verifier, the name of its stage and the prefix of that stage's columns.
+_STAGES = {
+    "compact": ("profiles", "evidence"),
+    "ratings": ("ratings", "evidence"),
+    "entailment": ("entailment", "logodds"),
+    "questions": ("evidence", "logodds"),
+}
 
 
-def questions(verifier: str) -> Stage:
-    """The stage that asks a small verifier one yes-or-no question per class."""
-    return stages.asking("evidence", 1, verifier, prompts.blind_questions, stages.read_logodds)
+def stage(verifier: Verifier) -> Stage:
+    """The stage of a verifier's answers: `evidence_<label>`, or uncentred `logodds_<label>`."""
+    name, prefix = _STAGES[verifier.kind]
+
+    @functools.cache
+    def about(labels: Labels) -> Verifier:
+        if not verifier.labels.stances:
+            return verifier
+        # One stage serves datasets with two stances and with three.
+        return Verifier(verifier.model, LabelSet(labels), verifier.scale, verifier.prompt_style)
+
+    def requests(target: str, text: str, labels: Labels) -> list[Request]:
+        return list(about(labels).requests(target, text))
+
+    def read(replies: list[Reply], labels: Labels) -> dict[str, float]:
+        return stages.per_class(prefix, labels, about(labels).read(replies))
+
+    return stages.asking(name, 1, verifier.asked, requests, read)
 
 
-def one_pass(verifier: str) -> Stage:
-    """The stage in which a compact verifier gives `evidence_<label>`, all classes at once."""
-
-    def read(replies: list[Reply], labels: stages.Labels) -> dict[str, float]:
-        return stages.per_class("evidence", labels, from_logprobs(replies[0]))
-
-    return stages.asking("profiles", 1, verifier, lambda *row: [adapters.profile(*row)], read)
-
-
-def from_logprobs(reply: Reply) -> list[float]:
-    """The evidence in a compact verifier's reply."""
-    return [round(3 * math.exp(each), 4) for each in reply["logprobs"]]
-
-
-def small(verifier: str) -> Stage:
-    """The stage that gives a small verifier's `logodds_<label>`, from one call per class."""
-    is_entailer = checkpoints.resolve(verifier).classifier
-    return entailment.hypotheses(verifier) if is_entailer else questions(verifier)
-
-
-def rating(
-    name: str, verifier: str, request: Callable[[str, str, stages.Labels], Generate]
-) -> Stage:
+def rating(name: str, verifier: str, request: Callable[[str, str, Labels], Generate]) -> Stage:
     """A stage that asks for the paper's JSON object, and gives `evidence_<key>` for its keys."""
 
-    def read(replies: list[Reply], labels: stages.Labels) -> dict[str, Any]:
-        try:
-            found = ratings.parse(replies[0]["texts"][0], request("", "", labels))
-        except ValueError as error:
-            return {"failure": str(error)}
+    def read(replies: list[Reply], labels: Labels) -> dict[str, float]:
+        found = ratings.parse(replies[0]["texts"][0], request("", "", labels))
         return stages.per_class("evidence", list(found), list(found.values()))
 
     return stages.asking(name, 1, verifier, lambda *example: [request(*example)], read)
 
 
-def on_scale(logodds: scores.Floats, scale: str) -> scores.Floats:
-    """Evidence from centred log-odds: the level of P(yes), or three times P(yes)."""
-    return scores.levels(expit(logodds), CUT_POINTS) if scale == "ordinal" else 3 * expit(logodds)
+def _verifier(study: Study, model: str, dataset: str, scale: str = "") -> Verifier:
+    labels = datasets.label_set(dataset)
+    if stages.in_paper_style(study, model):  # stored ratings were asked for in capitals
+        labels = LabelSet(datasets.labels(dataset), ratings.MEANINGS)
+    return Verifier(model, labels, scale, study.prompt_style)
 
 
-def from_logodds(
-    study: Study, verifier: str, table: pd.DataFrame, scale: str, centring: str = "blind"
+def _from_answers(
+    study: Study, model: str, table: pd.DataFrame, scale: str, centring: str
 ) -> pd.DataFrame:
-    """A table with `evidence_<label>` in place of `logodds_<label>`.
-
-    Each question draws its own share of yeses, so its mean on unlabelled dev rows is subtracted,
-    unless `centring` is "none".
-    """
+    """A stage's table, with `evidence_<label>` on this scale in place of the answers."""
     result = table.drop(columns=table.filter(like="logodds_").columns)
     for dataset, part in table.groupby("dataset"):
-        labels = datasets.labels(str(dataset))
-        asked = frames.class_columns("logodds", labels)
-        if centring == "none":
-            logodds = part.reindex(columns=asked).to_numpy(dtype=float)
-        else:
-            logodds = stages.centred(study, small(verifier), str(dataset), part, asked)
-        columns = frames.class_columns("evidence", labels)
-        result.loc[part.index, columns] = on_scale(logodds, scale)
+        verifier, labels = _verifier(study, model, dataset, scale), datasets.labels(dataset)
+        asked = frames.class_columns(_STAGES[verifier.kind][1], labels)
+        leaning = 0 if centring == "none" else None
+        if verifier.is_centred and centring in ("blind", "shown"):
+            leaning = stages.leaning(study, stage(verifier), dataset)[asked]
+        found = verifier.evidence(part.reindex(columns=asked).to_numpy(dtype=float), leaning)
+        result.loc[part.index, frames.class_columns("evidence", labels)] = found
     return result
 
 
-def check_scale(scale: str) -> None:
-    """Refuse a name that is neither of the two scales."""
-    if scale not in ("ordinal", "continuous"):
-        raise UserError(f'scale must be "ordinal" or "continuous", not {scale!r}.')
-
-
-def _check_centring(centring: str, *known: str) -> None:
+def _check(scale: str, centring: str, *known: str) -> None:
+    check_scale(scale)
     if centring not in known:
         raise UserError(f"centring must be {' or '.join(map(repr, known))}, not {centring!r}.")
 
@@ -107,26 +92,25 @@ def profiles(
 ) -> pd.DataFrame:
     """Blind `evidence_<label>`, from 0 to 3, on the "ordinal" or the "continuous" scale.
 
-    The verifier "large" is read from its record, and has only the rows that it rated. An
-    entailment model judges a hypothesis per class in place of a question. "own" is the evidence in
-    each dataset's own file, on the scale that it has there. With `centring` "none", a small
-    verifier's answers keep their leaning. No other verifier's evidence is centred here.
+    The verifier "large" is read from its record, and has only the rows that it rated. "own" is
+    the evidence in each dataset's own file, on the scale that it has there.
+
+    `centring` says which leaning a small verifier loses: that on the dataset's own unlabelled
+    rows ("blind"), that on the fixed texts of `bcare rank` ("reference"), or "none".
     """
-    check_scale(scale)
-    _check_centring(centring, "blind", "none")
-    if verifier == large_verifier.NAME:
-        condition = "blind" if scale == "ordinal" else scale
-        return large_verifier.evidence(study.rows(), condition, study.split)
+    _check(scale, centring, "blind", "reference", "none")
     if verifier == own.NAME:
         return own_results.profiles(study)
-    if adapters.find(verifier):
-        table = study.run(one_pass(verifier))
-        return table.round(
-            dict.fromkeys(table.filter(like="evidence_"), 0 if scale == "ordinal" else 4)
-        )
-    if stages.in_paper_style(study, verifier):
-        return study.run(rating("ratings", verifier, functools.partial(ratings.blind, scale=scale)))
-    return from_logodds(study, verifier, study.run(small(verifier)), scale, centring)
+    rows = study.rows()
+    if verifier == large_verifier.NAME:
+        return large_verifier.evidence(rows, "blind" if scale == "ordinal" else scale, study.split)
+    # The datasets of stances are asked in one step, which `max_calls` bounds.
+    steps = {name: "" if datasets.label_set(name).stances else name for name in study.datasets}
+    tables = [
+        study.run(stage(_verifier(study, verifier, part["dataset"].iloc[0], scale)), part)
+        for _, part in rows.groupby(rows["dataset"].map(steps))
+    ]
+    return _from_answers(study, verifier, rows[KEY].merge(pd.concat(tables)), scale, centring)
 
 
 def random_labels(rows: pd.DataFrame) -> pd.DataFrame:
@@ -163,8 +147,8 @@ def label_shift(study: Study, verifier: str, dataset: str, label: str) -> pd.Ser
     if rows.empty:
         return pd.Series(0.0, index=asked)
     seeing, blind = (
-        whole.run(stage, rows).reindex(columns=asked)
-        for stage in (_aware_questions(verifier, label), small(verifier))
+        whole.run(each, rows).reindex(columns=asked)
+        for each in (_aware_questions(verifier, label), stage(Verifier(verifier)))
     )
     return (seeing - blind).mean().fillna(0.0)
 
@@ -188,20 +172,33 @@ def aware(
 
     In the paper's style nothing is centred, and only the ordinal scale is asked for.
     """
-    check_scale(scale)
-    _check_centring(centring, "blind", "shown", "none")
-    if verifier == large_verifier.NAME:
-        raise UserError("The large verifier cannot be asked: see large_verifier.evidence.")
-    if stages.in_paper_style(study, verifier):
+    _check(scale, centring, "blind", "shown", "none")
+    if Verifier(verifier, prompt_style=study.prompt_style).kind == "ratings":
 
-        def stage(label: str) -> Stage:
-            return rating("aware_ratings", verifier, functools.partial(ratings.aware, shown=label))
+        def showing(label: str) -> Stage:
+            request = functools.partial(ratings.aware, shown=label, style=study.prompt_style)
+            return rating("aware_ratings", verifier, request)
 
-        return stages.showing(study, stage, shown)
+        return stages.showing(study, showing, shown)
     table = stages.showing(study, functools.partial(_aware_questions, verifier), shown)
     if centring == "shown":
         answered = table[table["failure"] == ""]
         for (dataset, label), rows in answered.groupby(["dataset", "prediction"]):
             shift = label_shift(study, verifier, str(dataset), str(label))
             table.loc[rows.index, shift.index] = rows[shift.index] - shift
-    return from_logodds(study, verifier, table, scale, centring)
+    return _from_answers(study, verifier, table, scale, centring)
+
+
+# Old forms, until their last users have moved.
+from bcare.inference.verifier import CUT_POINTS, on_scale  # noqa: E402, F401
+
+
+def small(verifier: str) -> Stage:
+    return stage(Verifier(verifier))
+
+
+def from_logprobs(reply: Reply) -> list[float]:
+    return [round(3 * 2.718281828459045**each, 4) for each in reply["logprobs"]]
+
+
+questions = one_pass = small

@@ -34,7 +34,7 @@ def predictions(study: Study, model: str) -> Iterator[pd.DataFrame]:
             stem = Path(source).stem if column.lower() == "prediction" else column
             yield table.drop(columns=["line", "gold"]).assign(
                 model=column if model == own.NAME else stem,
-                family="own" + ", labels only" * bool(place),
+                family="own, labels only" if place else "own",
                 is_error=table["prediction"] != table["gold"],
                 truncated=False,
                 failure=np.where(table["prediction"] == "", f"{source} has no prediction", ""),

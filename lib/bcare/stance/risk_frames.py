@@ -27,9 +27,11 @@ def predictions(study: Study, base_models: Sequence[str]) -> pd.DataFrame:
 
     `model` is its short name and `family` is "LLM", "supervised" or a user's "own". `MSP` and
     `Predictive Entropy` are the two risks that need nothing more. A call that failed is no
-    mistake and no prediction, so its example is left out for every model.
+    mistake and no prediction, so its example is left out for every model. The bootstrap draws
+    each `cluster` whole: VAST has one comment under several targets.
     """
-    rows = study.rows().drop(columns="text_check")
+    rows = study.rows()
+    checks = rows.pop("text_check")
     parts: list[pd.DataFrame] = []
     for model in base_models:
         if model == own.NAME or own.is_file(model):
@@ -48,7 +50,8 @@ def predictions(study: Study, base_models: Sequence[str]) -> pd.DataFrame:
         reason = next(filter(None, frame["failure"]), "no label")
         raise UserError(f"No example has a prediction from every base model: {reason}.")
     study.left_out.update(frame.loc[has_failed, KEY].itertuples(index=False, name=None))
-    frame = frame[~has_failed].reset_index(drop=True)
+    clusters = checks.where(rows["dataset"] == "vast", rows["row"].astype(str))
+    frame = frame[~has_failed].merge(rows[KEY].assign(cluster=clusters), on=KEY, how="left")
     has_probabilities = frame.filter(regex="^p_").notna().any(axis=1)
     for name, score in {"MSP": scores.msp, "Predictive Entropy": scores.entropy}.items():
         risks = frames.score(lambda p, _, score=score: score(p), frame, "p")  # type: ignore[misc]
