@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bcare.errors import UserError
-from bcare.files import columns, per_class, prediction_file, tables
+from bcare.files import columns, prediction_file, tables
 from bcare.files.labels import LabelSet, stance
 from bcare.files.prediction_file import Layout, Predictions
 
@@ -43,7 +43,7 @@ class File:
 
 def is_file(name: str) -> bool:
     """Whether a dataset's or a model's name is that of a table, whether or not it exists."""
-    suffixes = (*tables.writing.SUFFIXES, ".txt", ".xlsm", ".xls", ".ndjson", ".json")
+    suffixes = (*tables.SUFFIXES, ".txt", ".xlsm", ".xls", ".ndjson", ".json")
     return "://" not in str(name) and Path(name).suffix.lower() in suffixes
 
 
@@ -59,7 +59,7 @@ def read(name: str) -> File:
 def _read(path: Path, *stamp: int) -> File:
     table = tables.read(path, columns.expected())
     further = [header for header in table if header.lower().startswith("prediction_")]
-    roles = columns.roles(list(table), {}, further)
+    roles = columns.roles(table, {}, further)
     named = list(dict.fromkeys(filter(None, [roles.get("prediction"), *further])))
     layout = Layout(_labels(table, roles), predictions=named, keep_unlabelled=True)
     needs = ["target", "text", *["gold"] * ("gold" in roles)]
@@ -86,7 +86,7 @@ def _read(path: Path, *stamp: int) -> File:
 
 def _labels(table: pd.DataFrame, roles: dict[str, str]) -> list[str]:
     """The gold column's labels, if nothing else tells them: a dataset has all of its classes."""
-    if "gold" not in roles or any(len(per_class.classes(table, x)) > 1 for x in ("evidence", "p")):
+    if "gold" not in roles or any(len(columns.classes(table, x)) > 1 for x in ("evidence", "p")):
         return []
     cells = table[roles["gold"]].str.strip()
     cells = cells[~cells.str.lower().isin(["", *prediction_file.NO_GOLD])]
