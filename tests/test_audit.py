@@ -122,6 +122,12 @@ def test_plan_forecasts_simulated_reviews():
         assert line.interval_width == pytest.approx(np.mean(high - low) / 20_000, rel=0.05)
 
 
+def test_plan_gives_the_widest_range_for_a_share():
+    plan = audit.plan(10**6, 300, error_rate=0.2, auroc=0.75, shares=[0.25, 1])
+    exact = [binomtest(rows // 2, rows).proportion_ci(method="exact") for rows in (75, 300)]
+    assert plan["share_width"].tolist() == pytest.approx([x.high - x.low for x in exact], abs=1e-3)
+
+
 def test_plan_by_hand():
     plan = audit.plan(4, 2, probabilities=[0.9, 0.6, 0.3, 0], shares=[0, 0.5, 1])
     assert plan["errors_fixed"].tolist() == pytest.approx([1.5, 1.2, 0.9])

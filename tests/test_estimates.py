@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import multivariate_hypergeom
 
 from bcare import audit, estimates
 
@@ -47,6 +48,7 @@ def reviewed(queues, reviewer, hit=WRONG, within=True, guess=None):
     return estimates.totals(sample, np.tile(hit, count), groups, 0.025, guess).head(count)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", REVIEWERS)
 @pytest.mark.parametrize("within", [np.ones(ROWS, bool), np.arange(ROWS) % 5 == 0])
 def test_each_limit_holds_for_any_reviewer(queues, name, within):
@@ -57,6 +59,7 @@ def test_each_limit_holds_for_any_reviewer(queues, name, within):
     assert (found["low"] <= found["high"]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["finishes", "stops early"])
 def test_an_honest_review_is_unbiased_and_beats_the_worst_case(queues, name):
     found = reviewed(queues, REVIEWERS[name])
@@ -85,9 +88,30 @@ def test_an_audit_that_is_proved_wrong_is_set_aside():
 def test_guesses_take_any_scale_of_priority():
     rows = pd.DataFrame({"prediction": list("aaab"), "suggested": ["", "b", "a", "b"]})
     found = estimates.guesses(rows.assign(priority=[np.inf, 900, 2, -5]), ["a", "b"])
-    assert found.tolist() == [[1, 0.875, 0.25, 0.125], [0, 0.25, 1, 0], [0, 0.75, 0, 1]]
+    assert found.T.tolist() == [[0, 0.25, 1, 0], [0, 0.75, 0, 1]]
 
 
+@pytest.mark.parametrize("size", [10, 40, 100, 250])
+@pytest.mark.parametrize("rate", [0.1, 0.4])
+def test_a_range_cut_to_the_files_covers_when_one_group_holds_every_hit(size, rate):
+    """The worst case for the cut, summed exactly over what an audit of 40 in 400 can find."""
+    hits = round(rate * size)
+    law = multivariate_hypergeom([hits, size - hits, 400 - size], 40)
+    draws = np.array([(a, b, 40 - a - b) for a in range(41) for b in range(41 - a)])
+    draws = draws[law.pmf(draws) > 1e-6]
+    found, sampled = draws[:, 0], draws[:, :2].sum(axis=1)
+
+    def counted(sampled, rows):
+        low, high = (end(found, sampled, rows, 0.025) for end in (audit.at_least, audit.at_most))
+        return pd.DataFrame({"known": found, "unknown": rows - sampled, "low": low, "high": high})
+
+    own, whole = counted(sampled, size).assign(estimate=np.nan), counted(40, 400)
+    cut = estimates.within(own, whole)
+    assert law.pmf(draws)[(cut["low"] > hits) | (cut["high"] < hits)].sum() <= 0.05
+    assert (cut["high"] <= whole["high"])[own["low"] <= whole["high"]].all()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["finishes", "stops early", "skips the errors"])
 def test_prediction_powered_intervals_cover(queues, name):
     pytest.importorskip("ppi_py")

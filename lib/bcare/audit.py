@@ -12,8 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy.stats import hypergeom, norm
 
-from bcare.errors import UserError
-from bcare.errors import check_share as check_share
+from bcare.errors import UserError, check_share
 from bcare.scores import Floats
 
 DEFAULT_SHARE = 0.25
@@ -140,8 +139,9 @@ def plan(
     Give each row's error `probabilities`, riskiest first, or an `error_rate` and an `auroc`.
     Either is a guess, which the column `assumption` states. `errors_fixed` and `errors_left` are
     expected counts. `interval_width` is that of the exact interval for the errors left, as a share
-    of all rows, if the audit finds the expected number. `clean_bound` needs no guess: it is the
-    error rate below the threshold that an audit without errors would certify.
+    of all rows, if the audit finds the expected number. Two columns need no guess. `share_width` is
+    that of the interval for a label's share, at its widest: when half of the rows have the label.
+    `clean_bound` is the error rate below the threshold that an audit without errors would certify.
     """
     size = _size(rows)
     check_share("level", level, 0.95)
@@ -166,8 +166,10 @@ def plan(
     below, divisor = size - riskiest, np.maximum(size - riskiest, 1)
     wrong_below = np.r_[np.cumsum(chances[::-1])[::-1], 0][riskiest]
     left = wrong_below * (1 - audited / divisor)
-    hits = np.round(wrong_below - left).astype(np.int64)
-    width = at_most(hits, audited, below, tail) - at_least(hits, audited, below, tail)
+
+    def width(hits: ArrayLike) -> Floats:
+        return (at_most(hits, audited, below, tail) - at_least(hits, audited, below, tail)) / size
+
     return pd.DataFrame(
         {
             "audit_share": audited / budget,
@@ -175,7 +177,8 @@ def plan(
             "audited": audited,
             "errors_fixed": np.maximum(chances.sum() - left, 0),
             "errors_left": left,
-            "interval_width": width / size,
+            "interval_width": width(np.round(wrong_below - left)),
+            "share_width": width(audited // 2),
             "clean_bound": at_most(0, audited, below, 1 - level) / divisor,
             "assumption": f"Assumed, not measured: {assumption}.",
         }

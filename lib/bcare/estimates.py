@@ -1,9 +1,9 @@
 """From a review's decisions to intervals for how many rows have a property, such as being wrong.
 
-There are two strata: the riskiest rows, and those below the threshold. The queue's order is random,
-so the part of it that was reached is a simple random sample of each. A reached row without an
-answer may be missing because of what it is, so it counts as a miss for the lower limit and as a hit
-for the upper one. An answer outside the sample is a fact about its own row and about no other.
+There are two strata: the rows that were picked as likely mistakes, and the others. The reached part
+of each is all of it, or a simple random sample. A reached row without an answer may be missing
+because of what it is, so it counts as a miss for the lower limit and as a hit for the upper one. An
+answer outside the sample is a fact about its own row and about no other.
 """
 
 import math
@@ -26,7 +26,7 @@ PPI_ROWS, PPI_OUTCOMES = 40, 5
 
 @dataclass(frozen=True)
 class Sample:
-    """For each row: is it `below` the threshold, `reached` in the queue, `answered` by a label?"""
+    """For each row: is it `below` those picked, `reached` in the queue, `answered` by a label?"""
 
     below: Flags
     reached: Flags
@@ -47,16 +47,15 @@ def reached(item: ArrayLike, decided: ArrayLike) -> Flags:
 
 
 def guesses(rows: pd.DataFrame, labels: Sequence[str]) -> Floats:
-    """Stand-ins from 0 to 1 for "is wrong", then for "has this label": shape (1 + labels, rows).
+    """Stand-ins for each label's probability, shape (rows, labels), where there is no model.
 
-    They use the rows' `prediction`, `suggested` and the percentile of their `priority`, which may
-    be on any scale. The riskier a row, the more its suggestion counts. These forms did best on dev
-    rows. A bad guess costs width, not coverage.
+    The higher a row's `priority`, on any scale, the more its `suggested` label counts against its
+    `prediction`. A bad guess costs width, not coverage.
     """
     risky = rows["priority"].astype(float).rank(pct=True, na_option="bottom")
     predicted, suggested = rows["prediction"], rows["suggested"]
     shares = [(1 - risky) * (predicted == each) + risky * (suggested == each) for each in labels]
-    return np.array([(risky + (suggested != predicted)) / 2, *shares], dtype=float)
+    return np.array(shares, dtype=float).T
 
 
 def ppi_interval() -> Callable[..., tuple[Floats, Floats]]:
@@ -95,18 +94,19 @@ def totals(
     tail: float,
     guess: Floats | None = None,
 ) -> pd.DataFrame:
-    """How many rows of each group are hits: `known`, `estimate`, `low`, `high` and `method`.
+    """How many rows of each group are hits: `estimate`, `low`, `high` and `method`.
 
-    `hit` is read only where a row is answered, and `groups` numbers the groups from 0. Each limit
-    fails with a chance of at most `tail`. With a `guess` for every row, made before the review,
-    the limits below the threshold are prediction-powered where `powered` allows.
+    Also how many are `known` to be hits, and how many are `unknown`. `hit` is read only where a row
+    is answered, and `groups` numbers the groups from 0. Each limit fails with a chance of at most
+    `tail`. With a `guess` for every row, made without the audit's labels, the figures for the rows
+    that were not picked are prediction-powered where `powered` allows.
 
     `method` is "exact", "ppi", "counted" if every row is answered, or "worst case" if no sample
-    speaks for the unanswered rows. `estimate` takes unanswered rows to be like the sample's
-    answered ones, and is NaN if a stratum has none of those.
+    speaks for the unanswered rows. `estimate` comes from the same count as the limits. It takes
+    unanswered rows to be like the sample's answered ones, and is NaN if a stratum has none.
     """
     size = groups.max() + 1
-    cells = groups + size * sample.below
+    cells = groups + size * ~sample.below
 
     def count(flags: Flags | slice) -> audit.Counts:
         return np.bincount(cells[flags], minlength=2 * size).reshape(2, size)
@@ -125,17 +125,17 @@ def totals(
     )
 
     if guess is not None:
-        for group in np.flatnonzero((answers[1] >= PPI_ROWS) & (unknown[1] > 0)):
-            members = np.flatnonzero(cells == size + group)
+        for group in np.flatnonzero((answers[0] >= PPI_ROWS) & (unknown[0] > 0)):
+            members = np.flatnonzero(cells == group)
             seen, others = members[sample.reached[members]], members[~sample.reached[members]]
             least, most = (
                 powered(flags, guess[seen], guess[others], tails[group])
                 for flags in (hit[seen], hit[seen] | ~sample.answered[seen])
             )
             if least and most:
-                low[1, group], high[1, group] = min(*least, *most), max(*least, *most)
-                rate = hits[1, group] / answers[1, group]
-                estimate[1, group] = (1 - rate) * np.mean(least) + rate * np.mean(most)
+                low[0, group], high[0, group] = min(*least, *most), max(*least, *most)
+                rate = hits[0, group] / answers[0, group]
+                estimate[0, group] = (1 - rate) * np.mean(least) + rate * np.mean(most)
                 method[group] = "ppi"
 
     # Answers outside the sample can prove its limits wrong. Then only the certain ones are left.
@@ -143,7 +143,23 @@ def totals(
     low = np.where(is_refuted, known, np.maximum(low, known))
     high = np.where(is_refuted, known + unknown, np.minimum(high, known + unknown))
     estimate = np.where(unknown, np.where(is_refuted, np.nan, np.clip(estimate, low, high)), known)
-    summed = {"known": known, "estimate": estimate, "low": low, "high": high}
+    summed = {"known": known, "unknown": unknown, "estimate": estimate, "low": low, "high": high}
     return pd.DataFrame({name: each.sum(axis=0) for name, each in summed.items()}).assign(
         method=method
     )
+
+
+def within(groups: pd.DataFrame, whole: pd.Series) -> pd.DataFrame:
+    """The `totals` of a file's groups, with no range wider than the `whole` file's allows.
+
+    A group has at most the file's hits less those known elsewhere, and likewise for its misses. A
+    group whose own estimate is ruled out in this way has none.
+    """
+    known_elsewhere = whole["known"] - groups["known"]
+    possible_elsewhere = known_elsewhere + whole["unknown"] - groups["unknown"]
+    low = groups["low"].clip(lower=whole["low"] - possible_elsewhere)
+    high = groups["high"].clip(upper=whole["high"] - known_elsewhere)
+    # Where the two ranges do not meet, one has missed, and the group's own rows are believed.
+    low, high = low.where(low <= high, groups["low"]), high.where(low <= high, groups["high"])
+    estimate = groups["estimate"].where(groups["estimate"].between(low, high))
+    return groups.assign(estimate=estimate, low=low, high=high)

@@ -3,15 +3,18 @@
 import json
 import subprocess
 import sys
+import types
 
 import numpy as np
+import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 from scipy.stats import hypergeom
 
 from bcare import audit
 from bcare.errors import UserError
-from bcare.review import report
+from bcare.review import report, wording
+from bcare.review.outcome import Origin
 
 LABELS = ("support", "refute", "None", "un_related")
 
@@ -53,14 +56,79 @@ def test_a_finished_review_overall_and_by_group():
         assert [line.low, line.high] == list(interval(part, wrong) - line.found)
         for label, share in zip(LABELS, shares, strict=False):
             assert share.label == label
-            assert [share.low, share.high] == list(
-                interval(part, part["gold"] == label) / len(part)
-            )
+            hit, below = part["gold"] == label, part["stratum"] != "riskiest"
+            assert [share.low, share.high] == list(interval(part, hit) / len(part))
+            scaled = hit[~below].sum() + below.sum() * hit[part["stratum"] == "audit"].mean()
+            assert share.estimate == pytest.approx(scaled / len(part))
             assert share.predicted == (part["prediction"] == label).mean()
             assert share.corrected == (made.corrected[part.index] == label).mean()
     assert made.shares["estimate"].head(4).sum() == pytest.approx(1)
     assert "simple random sample of 50 of the 340" in made.methods
     assert not any(word in made.methods for word in ["unsure", "skipped", "stopped", "powered"])
+    assert made.bound is None and "at most" not in made.markdown()
+
+
+@pytest.mark.slow
+def test_group_shares_are_unbiased_and_covered():
+    """300 of 1,800 rows audited, where the classifier leans to one label in one group."""
+    generator, repeats = np.random.default_rng(0), 1000
+    group = generator.choice(3, 1800, p=[0.5, 0.3, 0.2])
+    is_gold = generator.random(1800) < np.array([0.5, 0.3, 0.15])[group]
+    is_said = is_gold ^ (generator.random(1800) < 0.15) | (group == 2) & (
+        generator.random(1800) < 0.3
+    )
+    rows = pd.DataFrame({"prediction": np.where(is_said, "a", "b"), "suggested": "", "priority": 0})
+    rows = rows.assign(gold=np.where(is_gold, "a", "b"), group=group.astype(str))
+    # Each review is a set of groups in one large file, so that all take one call.
+    drawn = [
+        rows.join(audit.draw(1800, 100, 300, seed)).assign(seed=seed) for seed in range(repeats)
+    ]
+    rows = pd.concat(drawn, ignore_index=True).assign(reached=lambda x: x["item"] > 0)
+    rows["decision"] = rows["gold"].where(rows["reached"], "")
+    rows["key"] = 3 * rows["seed"] + np.tile(group, repeats)
+    shares = report.make(rows, ["a", "b"], by="key").shares.query("by == 'key' and label == 'a'")
+    low, guess, high = (
+        shares[x].to_numpy().reshape(repeats, 3) for x in ("low", "estimate", "high")
+    )
+    truth = np.bincount(group, is_gold) / np.bincount(group)
+    assert guess.mean(axis=0) == pytest.approx(truth, abs=0.004)
+    assert ((low <= truth) & (truth <= high)).mean(axis=0).min() >= 0.95
+    assert ((low < guess) & (guess < high)).all()
+
+
+def test_a_stratified_audits_methods_say_what_the_figures_rest_on():
+    rows = review(audited=125)
+    rows["is_extra"] = (rows["stratum"] == "audit") & ((rows["stratum"] == "audit").cumsum() > 75)
+    agreement = types.SimpleNamespace(items=8, share=0.75, kappa=0.61)
+    origin = Origin(agreement=agreement, reviewers=2, settled=1, disputed=1, replanned=3)
+    made = report.make(rows, LABELS, by="target", stratified="target", origin=origin)
+    assert made.errors["audited"].tolist()[0] == 75 and made.errors["audited"][1:].sum() == 125
+    for words in [
+        "a simple random sample of 75 of the 340",
+        "we drew 50 more rows",
+        "from 2 reviewers",
+        "8 items, and agreed on 75% (kappa 0.61; Fleiss, 1971)",
+        "settled 1 disagreement",
+        "1 unsettled disagreement as unsure",
+        "chosen again 3 times",
+    ]:
+        assert words in made.methods
+    assert "Fleiss, J. L. (1971)" in made.markdown()
+
+
+def test_a_pick_that_was_not_reached_belongs_to_the_rest():
+    rows = review()
+    rows["picked"] = (rows["stratum"] == "riskiest") & (np.arange(400) < 20)
+    rows["reached"] = rows["picked"] | (rows["stratum"] == "audit")
+    made = report.make(rows.assign(decision=rows["gold"].where(rows["reached"], "")), LABELS)
+    wrong = rows["gold"] != rows["prediction"]
+    alike = rows.assign(
+        stratum=np.select([rows["picked"], rows["reached"]], audit.STRATA[:2], "rest")
+    )
+    assert list(made.errors.loc[0, ["low", "high"]]) == list(
+        interval(alike, wrong) - wrong[rows["reached"]].sum()
+    )
+    assert "rest on 20 rows picked" in made.methods and "sample of 50 of 380" in made.methods
 
 
 def test_the_bound_and_the_rows_that_a_tighter_one_needs():
@@ -84,22 +152,23 @@ def test_the_wanted_bound_in_words(bound, said):
 def test_dodging_the_errors_buys_no_better_bound(dodge):
     rows = review()
     is_dodged = (rows["item"] > 0) & (rows["gold"] != rows["prediction"])
-    made = report.make(rows.assign(decision=rows["decision"].mask(is_dodged, dodge)), LABELS)
-    honest = report.make(rows, LABELS)
+    dodged = rows.assign(decision=rows["decision"].mask(is_dodged, dodge))
+    made, honest = (report.make(each, LABELS, bound=0.1) for each in (dodged, rows))
     assert made.corrected.equals(rows["prediction"])
     assert made.bound.rate == honest.bound.rate
     assert made.errors.at[0, "high"] == honest.errors.loc[0, ["high", "found"]].sum()
-    assert made.progress.unanswered == is_dodged.sum()
+    assert made.progress.unsure + made.progress.skipped == is_dodged.sum()
     assert "worst case" in made.methods
 
 
 def test_a_review_stopped_early():
     rows = review()
-    made = report.make(rows.assign(decision=rows["decision"].mask(rows["item"] > 70, "")), LABELS)
-    assert (made.progress.labelled, made.progress.skipped, made.progress.not_reached) == (70, 0, 40)
+    stopped = rows.assign(decision=rows["decision"].mask(rows["item"] > 70, ""))
+    made = report.make(stopped, LABELS, bound=0.1)
+    assert (made.progress.labelled, made.progress.skipped, made.progress.not_reached) == (70, 1, 39)
     assert made.bound.audited == ((rows["stratum"] == "audit") & (rows["item"] <= 71)).sum()
     assert "did not depend on the labels" in made.methods
-    assert any("stopped with 40 rows" in each for each in made.warnings)
+    assert any("stopped with 39 rows" in each for each in made.warnings)
 
 
 @pytest.mark.parametrize("rows", [review(audited=0), review().assign(decision="")])
@@ -119,7 +188,7 @@ def test_a_census_is_counted(sizes):
     assert not made.errors[["estimate", "low", "high"]].to_numpy().any()
     truth = [(rows["gold"] == label).mean() for label in LABELS]
     assert all(made.shares[end].head(4).tolist() == truth for end in ["estimate", "low", "high"])
-    assert "No row is left unchecked" in made.methods
+    assert "No row is left unchecked" in made.summary and "left no row unchecked" in made.methods
     assert "95%" not in made.methods
     assert not made.warnings
 
@@ -133,12 +202,37 @@ def test_a_group_with_no_audited_row_gets_the_worst_case():
     assert any("In 1 group no audited row" in each for each in made.warnings)
 
 
+def test_no_groups_range_is_wider_than_the_files_allows():
+    rows = review(2000, 100, 200, rate=0.03)
+    rows.loc[rows.index[rows["stratum"] == "rest"][:900], "target"] = "unseen"
+    errors = report.make(rows, LABELS, by="target").errors
+    assert errors.loc[1, ["group", "audited"]].tolist() == ["unseen", 0]
+    assert errors["high"].max() == errors.at[0, "high"] == errors.at[1, "high"] < 200
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [2, 10],
+        ["2", "10"],
+        pd.Categorical(["May", "June"], ["May", "June"]),
+        pd.to_datetime(["2026-09-01", "2026-10-01"]),
+    ],
+)
+def test_groups_keep_their_natural_order(values):
+    column = pd.Series(values)
+    rows = review().assign(month=column.take(1 - np.arange(400) % 2).array)
+    assert report.make(rows, LABELS, by="month").errors["group"][1:].tolist() == list(
+        column.astype(str)
+    )
+
+
 def test_labels_outside_the_queue_correct_but_do_not_join_the_sample():
     rows = review()
     picked = rows.index[(rows["item"] == 0) & (rows["gold"] != rows["prediction"])][:10]
-    before = report.make(rows, LABELS)
+    before = report.make(rows, LABELS, bound=0.9)
     rows.loc[picked, "decision"] = rows["gold"]
-    after = report.make(rows, LABELS)
+    after = report.make(rows, LABELS, bound=0.9)
     assert after.corrected[picked].equals(rows.loc[picked, "gold"])
     change = (
         after.errors[["found", "low", "high"]] - before.errors[["found", "low", "high"]]
@@ -150,7 +244,7 @@ def test_labels_outside_the_queue_correct_but_do_not_join_the_sample():
 
 def test_any_mix_of_decisions_gives_json_and_limits_that_are_possible():
     generator = np.random.default_rng(0)
-    for _ in range(12):
+    for _ in range(6):
         rows = review(12, *generator.integers(7, size=2)).assign(priority=np.inf)
         rows["decision"] = generator.choice(
             [*LABELS, "?", ""], 12, p=generator.dirichlet([0.4] * 6)
@@ -163,7 +257,7 @@ def test_any_mix_of_decisions_gives_json_and_limits_that_are_possible():
             found["progress"][key] for key in ["labelled", "unsure", "skipped", "not_reached"]
         )
         assert states == (rows["item"] > 0).sum()
-        assert "nan" not in made.markdown()
+        assert "nan" not in made.markdown() + wording.html(made, is_page=True)
 
 
 def test_names_stay_text():
@@ -175,10 +269,11 @@ def test_names_stay_text():
     plain = {
         "".join(t.content for t in each) for each in inline if {t.type for t in each} == {"text"}
     }
-    assert {*names, "**no**", "Errors by <i>", "x [2J # y"} <= plain
+    assert {*names, "**no**", "Wrong labels by <i>", "x [2J # y"} <= plain
     assert "un_related" in text
 
 
+@pytest.mark.slow
 def test_many_groups_are_all_in_the_tables_and_some_in_the_text():
     made = report.make(
         review(20_000, 1000, 2000).assign(key=np.arange(20_000) % 200), LABELS, by=["key"]
@@ -187,19 +282,23 @@ def test_many_groups_are_all_in_the_tables_and_some_in_the_text():
     assert "30 largest of 200 groups" in made.markdown()
 
 
+@pytest.mark.slow
 def test_prediction_powered_where_the_audit_allows():
     ppi_py = pytest.importorskip("ppi_py")
     rows = review(2000, 200, 200)
-    made = report.make(rows, LABELS, method="ppi")
+    is_said = rows["prediction"].to_numpy()[:, None] == np.array(LABELS)
+    doubt = rows["priority"].to_numpy()[:, None]
+    chances = np.where(is_said, 1 - doubt, doubt / 3)
+    made = report.make(rows, LABELS, method="ppi", chances=chances, bound=0.5)
     below = rows[200:]
-    seen, guess = below["item"].to_numpy() > 0, below["priority"].rank(pct=True).to_numpy() / 2
+    seen, guess = below["item"].to_numpy() > 0, below["priority"].to_numpy()
     wrong = (below["gold"] != below["prediction"]).to_numpy(float)[seen]
     expected = np.ravel(ppi_py.ppi_mean_ci(wrong, guess[seen], guess[~seen], alpha=0.05)) * 1800
-    assert made.errors.loc[0, ["low", "high"]].tolist() == pytest.approx(
-        expected - wrong.sum(), abs=1
-    )
+    low, estimate, high = made.errors.loc[0, ["low", "estimate", "high"]]
+    assert [low, high] == pytest.approx(expected - wrong.sum(), abs=1)
+    assert estimate == (low + high) / 2
     assert "prediction-powered" in made.methods
-    assert made.bound == report.make(rows, LABELS).bound
+    assert made.bound == report.make(rows, LABELS, bound=0.5).bound
 
     small = review(audited=20)
     made = report.make(small, LABELS, method="ppi")

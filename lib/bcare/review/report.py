@@ -1,92 +1,275 @@
-"""What a review found and what it left: corrected labels, intervals, a bound, and the words."""
+"""What a review found and what it left: corrected labels, intervals and a bound."""
 
+import sys
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import binomtest
 
-from bcare import audit, estimates
+from bcare import audit, estimates, paths
 from bcare.errors import UserError, check_share
 from bcare.estimates import Flags, Sample
+from bcare.files import columns, tables
+from bcare.files.prediction_file import Predictions
 from bcare.review import wording
-from bcare.review.wording import Bound, Origin, Progress
+from bcare.review.outcome import DESIGN, ROLES, UNSURE, Origin, Outcome, group_names, sampling
+from bcare.scores import Floats
 
-FORMAT = 1
-UNSURE = "?"
-METHODS = ("exact", "ppi")
+if TYPE_CHECKING:
+    from bcare.review.folder import Review
+
+FORMAT = 2
 _COLUMNS = ("prediction", "priority", "suggested", "stratum", "item", "decision")
-_GROUPS_SHOWN = 30
+_FLAGS = ["picked", "reached", "is_extra"]
+_FIGURES = ["estimate", "low", "high"]
 
 
-@dataclass(frozen=True, eq=False)
-class Report:
-    """The result of a review. In both tables, `by` and `group` are empty for the whole file.
+@dataclass(frozen=True)
+class Progress:
+    """How the rows were chosen, and what became of the queue.
 
-    `errors` has `rows`, `labelled`, `audited` (labelled in the audit) and `found`, then the errors
-    still in `corrected`: `estimate`, `low` and `high`. `shares` has a line per `label`: its share
-    of the `predicted` and of the `corrected` labels, and `estimate`, `low` and `high` for its true
-    share. For `method` see `estimates.totals`. `bound` is None if no row is below the threshold.
+    The queue holds the `riskiest` rows and the `audit`, whose `extra` rows fill groups' minimums.
+    Copies join them into fewer `items`. Each is `labelled`, `unsure`, `skipped` or `not_reached`.
+    The figures rest on `picked` rows that were reached, and on `sampled` of the `others`. `outside`
+    counts the labels of rows that were not in the queue.
     """
 
-    corrected: pd.Series
+    rows: int
+    items: int
+    riskiest: int
+    audit: int
+    extra: int
+    picked: int
+    others: int
+    sampled: int
+    labelled: int
+    unsure: int
+    skipped: int
+    not_reached: int
+    outside: int
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """Its accuracy's limits, its commonest confusions, and the errors among the riskiest rows.
+
+    A confusion is a prediction, the label that it should have been, and how often that was seen.
+    """
+
+    accuracy_low: float
+    accuracy_high: float
+    confusions: list[tuple[str, str, int]]
+    riskiest_labelled: int
+    riskiest_wrong: int
+
+
+@dataclass(frozen=True)
+class Likeliest:
+    """The errors left in the column `likeliest`, which `differs` from `corrected` in so many rows.
+
+    Among the audited rows, the model `mended` some predictions and `spoilt` others. `better` names
+    the column that this favours by an exact sign test, if either.
+    """
+
+    estimate: float | None
+    low: int
+    high: int
+    differs: int
+    mended: int
+    spoilt: int
+    better: str
+
+
+@dataclass(frozen=True)
+class Bound:
+    """At most `at_most`, or a share `rate`, of the `rows` that were not picked had been wrong.
+
+    `threshold` is the lowest priority among the riskiest rows, if that is a finite number. The
+    audit reached `audited` rows, of which `errors` were wrong and `unanswered` count as wrong. To
+    certify the rate `wanted` takes `more_if_clean` more rows if none of them is wrong, and about
+    `more_at_this_rate` if they are like those so far; None means that no number would do.
+    """
+
+    threshold: float | None
+    rows: int
+    audited: int
+    errors: int
+    unanswered: int
+    at_most: int
+    rate: float
+    wanted: float
+    more_if_clean: int | None
+    more_at_this_rate: int | None
+
+
+@dataclass(eq=False, repr=False)
+class Report:
+    """The result of a review. It shows itself as the last line of a notebook's cell.
+
+    `table` holds every row, with `decision`, `corrected`, `likeliest` and `chance_wrong` added.
+    `errors` has `rows`, `labelled`, `audited` and `found`, then the errors still in `corrected`:
+    `estimate`, `low` and `high`. `shares` has a line per `label`: its share of the `predicted` and
+    of the `corrected` labels, then `estimate`, `low` and `high` for its true share. In both, `by`
+    and `group` are empty for the whole file.
+    """
+
+    table: pd.DataFrame
     errors: pd.DataFrame
     shares: pd.DataFrame
-    bound: Bound | None
     progress: Progress
+    classifier: Classifier
+    likeliest: Likeliest | None
+    bound: Bound | None
+    origin: Origin
     level: float
-    methods: str
-    warnings: list[str]
-    classifier: wording.Classifier | None = None
-    origin: Origin = field(default_factory=Origin)
-    more_to_halve: int | None = None
+    method: str
+    stratified: str
+    _displays: list[Any] = field(default_factory=list, init=False)
 
-    def as_dict(self) -> dict[str, Any]:
-        """All but the corrected labels, ready for `json.dumps`. What is unknown is None."""
-        tables = {
-            name: table.astype(object).where(table.notna(), None).to_dict("records")
-            for name, table in [("errors", self.errors), ("shares", self.shares)]
-        }
-        return {
-            "format": FORMAT,
-            "level": self.level,
-            "progress": asdict(self.progress),
-            **tables,
-            "bound": asdict(self.bound) if self.bound else None,
-            "classifier": asdict(self.classifier) if self.classifier else None,
-            "origin": asdict(self.origin),
-            "more_to_halve": self.more_to_halve,
-            "methods": self.methods,
-            "warnings": self.warnings,
-        }
+    @property
+    def corrected(self) -> pd.Series:
+        """Each row's reviewed label, or else its prediction."""
+        return self.table["corrected"]
+
+    @property
+    def summary(self) -> str:
+        """The answer, in a few plain sentences."""
+        return wording.prose(self)["answer"][0]
+
+    @property
+    def methods(self) -> str:
+        """A paragraph for a paper, which says what was done."""
+        return " ".join(wording.prose(self)["methods"])
+
+    @property
+    def warnings(self) -> list[str]:
+        """What a reader of the figures must know."""
+        return wording.prose(self)["notes"]
 
     def markdown(self) -> str:
         """The report as text that reads well both raw and rendered."""
-        parts = ["## What the review found", wording.outcome(self.errors.iloc[0], self.level)]
-        parts += wording.narrowing(self.errors.iloc[0], self.more_to_halve)
-        parts += [wording.classifier(self.classifier)] if self.classifier else []
-        parts += wording.agreement(self.origin)
-        parts += [wording.certified(self.bound, self.level)] if self.bound else []
-        parts += ["\n".join(f"- **Note:** {each}" for each in self.warnings)] * bool(self.warnings)
-        for by, errors in self.errors.groupby("by", sort=False, dropna=False):
-            shown = errors.nlargest(_GROUPS_SHOWN, "rows").sort_index()
-            if pd.isna(by):
-                shares, title = self.shares[self.shares["by"].isna()], "### Each label's share"
-            else:
-                shares = self.shares[self.shares["by"] == by].merge(shown[["group"]])
-                title = f"### Each label's share by {wording.text(by)}"
-                parts += [
-                    f"### Errors by {wording.text(by)}",
-                    wording.errors_table(shown, self.level),
-                ]
-            if len(shown) < len(errors):
-                parts.append(f"These are the {len(shown)} largest of {len(errors):,} groups.")
-            parts += [title, wording.shares_table(shares, self.level, shown)]
-        return "\n\n".join([*parts, "### Methods", self.methods]) + "\n"
+        return wording.markdown(self)
 
-    def _repr_markdown_(self) -> str:
-        return self.markdown()
+    def save(self, path: Path | str) -> None:
+        """Write a self-contained page if `path` ends in .html, and otherwise `table`."""
+        if is_page(path):
+            paths.write(path, wording.html(self, is_page=True))
+        else:
+            tables.write(self.table, path)
+
+    def as_dict(self) -> dict[str, Any]:
+        """All but `table`, ready for `json.dumps`. What is unknown is None."""
+        found = {"format": FORMAT, "level": self.level}
+        for name in ("progress", "classifier", "likeliest", "bound", "origin"):
+            found[name] = getattr(self, name) and asdict(getattr(self, name))
+        lines = {
+            name: table.astype(object).where(table.notna(), None).to_dict("records")
+            for name, table in [("errors", self.errors), ("shares", self.shares)]
+        }
+        return {**found, **lines, "methods": self.methods, "warnings": self.warnings}
+
+    def __repr__(self) -> str:
+        return self.summary
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        self._displays.append(display(self._bundle(), raw=True, display_id=True))
+
+    def _bundle(self) -> dict[str, str]:
+        return {"text/html": wording.html(self, is_page=False), "text/plain": self.summary}
+
+    def _become(self, newer: "Report") -> None:
+        vars(self).update(vars(newer), _displays=self._displays)
+        for shown in self._displays:
+            shown.update(self._bundle(), raw=True)
+
+
+def is_page(path: Path | str) -> bool:
+    """Whether a file's name asks for the report itself, and not for its table."""
+    return Path(path).suffix.lower() in (".html", ".htm")
+
+
+def report(
+    review: "Review | Predictions | Path | str",
+    by: str | Sequence[str] = (),
+    *,
+    level: float = 0.95,
+    method: str = "exact",
+    bound: float | None = None,
+    out: Path | str | Sequence[Path | str] = (),
+) -> Report:
+    """What a review found, how many errors are left, and each label's true share.
+
+    `review` comes from `bcare.queue`, or is its folder. `by` names columns whose groups get figures
+    of their own. `method="ppi"` gives prediction-powered intervals, and `bound` is an error rate to
+    certify. `out` names files to write: a page to send if one ends in .html, or else the table.
+
+    When the panel of `review` gets its last decision, the result, what it shows and its files are
+    brought up to date.
+    """
+    from bcare.review.folder import Review
+
+    source = Review.open(review) if isinstance(review, Path | str) else review
+    if not isinstance(source, Review | Predictions):
+        raise UserError("Give the review from bcare.queue(ranked, folder), or its folder.")
+    named = [out] if isinstance(out, Path | str) else out
+    files = [Path(each).expanduser().absolute() for each in named]
+    for path in (each for each in files if not is_page(each)):
+        if isinstance(source, Review):
+            source.check_destination(path)
+        else:
+            tables.check_destination(path, source.sources)
+
+    def current(is_quiet: bool) -> Report:
+        outcome = source.outcome() if isinstance(source, Review) else _without_queue(source)
+        for note in () if is_quiet else outcome.notes:
+            print(note, file=sys.stderr)
+        made = of_outcome(outcome, by, level=level, method=method, bound=bound)
+        for path in files:
+            made.save(path)
+        return made
+
+    result = current(is_quiet=False)
+    if isinstance(source, Review):
+        getattr(source, "listeners", []).append(lambda: result._become(current(is_quiet=True)))
+    return result
+
+
+def _without_queue(ranked: Predictions) -> Outcome:
+    """A ranked file with a `decision` column. None of its rows was drawn at random."""
+    from bcare.review import decisions
+
+    decided = decisions.column(ranked.table, ranked.labels)
+    rows = ranked.tidy[list(ROLES)].assign(stratum="rest", item=0, decision=decided)
+    cells = (ranked.table if ranked.frame is None else ranked.frame).drop(columns=decided.name)
+    return Outcome(cells, rows, ranked.labels, model=ranked.model())
+
+
+def of_outcome(outcome: Outcome, by: str | Sequence[str] = (), **options: Any) -> Report:
+    """The result of `make`. `by` names columns of the user's file, in any case or spacing."""
+    rows = outcome.rows()
+    # A group that depends on the draw or the decisions would have no valid interval.
+    offered = rows.columns.difference([*DESIGN, "decision", *_FLAGS])
+    named = [by] if isinstance(by, str) else by
+    groups = [columns.named(list(offered), name, "groups") for name in named if name]
+    if outcome.stratified and not groups:
+        groups = [outcome.stratified]
+    verifiers = sorted({*group_names(rows.get(columns.RATED_BY, pd.Series()))} - {""})
+    made = make(
+        rows,
+        outcome.labels.names,
+        by=groups,
+        stratified=outcome.stratified,
+        origin=replace(outcome.origin, verifiers=verifiers),
+        chances=outcome.chances,
+        **options,
+    )
+    return replace(made, table=outcome.table())
 
 
 def make(
@@ -99,99 +282,84 @@ def make(
     bound: float | None = None,
     stratified: str = "",
     origin: Origin | None = None,
+    chances: Floats | None = None,
 ) -> Report:
     """The report on `rows`, overall and for the groups of each column in `by`, one at a time.
 
     `rows` has a line per ranked row, with `prediction`, `priority`, `suggested`, the `stratum` and
-    `item` of `audit.draw`, and `decision`: a label, "?" or "". `bound` is the error rate below
-    the threshold that one would like to certify.
-
-    A column `reached` says which rows are the random sample, if the decisions alone do not. Rows
-    that are `is_extra` belong to it only for the groups of the column `stratified`.
+    `item` of `audit.draw`, and `decision`: a label, "?" or "". It may have the columns of
+    `outcome.sampling`. `chances`, of shape (rows, labels), must owe nothing to the audit's labels.
     """
     by = [by] if isinstance(by, str) else list(dict.fromkeys(by))
     _check(rows, by, level, method)
     predicted = _codes(rows["prediction"], [*labels, ""])  # a classifier may have given no label
     decided = _codes(rows["decision"].fillna(""), [*labels, "", UNSURE])
-    stratum, item = _codes(rows["stratum"], audit.STRATA), rows["item"].to_numpy(dtype=np.int64)
-    if ((item > 0) != (stratum < 2)).any():
+    stratum = _codes(rows["stratum"], audit.STRATA)
+    if ((rows["item"] > 0) != (stratum < 2)).any():
         raise UserError('Only rows in the stratum "rest" may have item 0: use audit.draw\'s table.')
-    answered, is_blank = decided < len(labels), decided == len(labels)
-    seen = rows["reached"].to_numpy() if "reached" in rows else estimates.reached(item, ~is_blank)
-    is_extra = rows["is_extra"].to_numpy() if "is_extra" in rows else np.zeros(len(rows), bool)
-    whole, overall = (
-        Sample(stratum > 0, seen, answered),
-        Sample(stratum > 0, seen & ~is_extra, answered),
-    )
+    design, answered = sampling(rows), decided < len(labels)
+    picked, reached, is_extra = design[_FLAGS].to_numpy(bool).T
+    overall = Sample(~picked, reached & ~is_extra, answered)
     final = np.where(answered, decided, predicted)
-    wrong = final != predicted
+    wrong, tail = final != predicted, (1 - level) / 2
 
-    guesses: Any = [None] * (1 + len(labels))
+    # What is counted: the errors, then each label. And for each, a guess at every row.
+    hits = [wrong, *(final == code for code in range(len(labels)))]
+    guesses: list[Any] = [None] * len(hits)
     if method == "ppi":
-        guesses = np.zeros((1 + len(labels), len(rows)))
-        guesses[:, whole.below] = estimates.guesses(rows[whole.below], labels)
+        guessed = estimates.guesses(rows, labels) if chances is None else chances
+        guesses = [(guessed * (predicted[:, None] != range(len(labels)))).sum(axis=1), *guessed.T]
 
-    errors, shares, tail = [], [], (1 - level) / 2
+    errors, shares, whole = [], [], []
     for column in [None, *by]:
-        groups, names = _groups(rows, column)
-        keys = pd.DataFrame({"by": column, "group": names}, dtype="str")
-        sizes, sample = np.bincount(groups), whole if column == stratified else overall
+        groups, names = _groups(rows[column]) if column else (np.zeros(len(rows), np.intp), [None])
+        sample = replace(overall, reached=reached) if column == stratified else overall
+        found = [
+            estimates.totals(sample, hit, groups, tail, guess)
+            for hit, guess in zip(hits, guesses, strict=True)
+        ]
+        whole = whole or [each.iloc[0] for each in found]
+        mistakes, *each_label = map(estimates.within, found, whole)
 
-        total = estimates.totals(sample, wrong, groups, tail, guesses[0])
-        total[["estimate", "low", "high"]] -= total[["known"]].to_numpy()
+        keys, sizes = pd.DataFrame({"by": column, "group": names}, dtype="str"), np.bincount(groups)
+        mistakes[_FIGURES] -= mistakes[["known"]].to_numpy()
         counts = {
-            "labelled": answered,
-            "audited": answered & (stratum == 1) & (sample.reached | ~seen),
+            "rows": sizes,
+            "labelled": sizes - mistakes["unknown"],
+            "audited": np.bincount(groups, answered & sample.below & sample.reached).astype(int),
+            "found": mistakes["known"],
         }
-        counts = {name: np.bincount(groups, each).astype(int) for name, each in counts.items()}
-        errors.append(
-            keys.assign(rows=sizes, **counts).join(total.rename(columns={"known": "found"}))
-        )
+        errors.append(keys.assign(**counts).join(mistakes[[*_FIGURES, "method"]]))
+        lines = [
+            keys.assign(
+                label=labels[code],
+                predicted=np.bincount(groups, predicted == code) / sizes,
+                corrected=np.bincount(groups, final == code) / sizes,
+                **total[_FIGURES].div(sizes, axis=0),
+                method=total["method"],
+            )
+            for code, total in enumerate(each_label)
+        ]
+        shares.append(pd.concat(lines).sort_index(kind="stable"))
 
-        each_label = []
-        for code, label in enumerate(labels):
-            total = estimates.totals(sample, final == code, groups, tail, guesses[1 + code])
-            # From the errors into and out of the label, so that it moves no more than they do.
-            into, away = (
-                estimates.totals(sample, wrong & (each == code), groups, tail)["estimate"]
-                for each in (final, predicted)
-            )
-            moved = (np.bincount(groups, predicted == code) + into - away).clip(
-                total["low"], total["high"]
-            )
-            total["estimate"] = moved.where(
-                (total["method"] == "exact") & total["estimate"].notna(), total["estimate"]
-            )
-            total[["estimate", "low", "high"]] /= sizes[:, None]
-            counted = {"predicted": predicted == code, "corrected": final == code}
-            counted = {name: np.bincount(groups, each) / sizes for name, each in counted.items()}
-            each_label.append(keys.assign(label=label, **counted).join(total.drop(columns="known")))
-        shares.append(pd.concat(each_label).sort_index(kind="stable"))
-
-    errors_table, shares_table = (pd.concat(each, ignore_index=True) for each in (errors, shares))
-    used = pd.concat([errors_table["method"], shares_table["method"]])
-    progress = _progress(whole, stratum, item, is_blank)
-    certified = _bound(overall, wrong, rows["priority"], level, bound)
     return Report(
-        pd.Series(pd.Index([*labels, ""]).take(final), rows.index, name="corrected"),
-        errors_table,
-        shares_table,
-        certified,
-        progress,
-        float(level),
-        wording.methods(
-            progress, errors_table.iloc[0], set(used), certified, level, origin, stratified
-        ),
-        wording.warnings(progress, errors_table, used, method),
-        _classifier(errors_table.iloc[0], rows, wrong, answered & (stratum == 0)),
+        rows.assign(corrected=pd.Index([*labels, ""]).take(final)),
+        pd.concat(errors, ignore_index=True),
+        pd.concat(shares, ignore_index=True),
+        _progress(design, overall, decided == len(labels)),
+        _classifier(whole[0], rows, wrong, answered & picked & (stratum < 2)),
+        None if chances is None else _likeliest(overall, chances, predicted, final, level),
+        None if bound is None else _bound(overall, wrong, rows["priority"], level, bound),
         origin or Origin(),
-        _more_to_halve(overall, wrong, tail),
+        float(level),
+        method,
+        stratified,
     )
 
 
 def _check(rows: pd.DataFrame, by: Sequence[str], level: float, method: str) -> None:
     check_share("level", level, 0.95)
-    if method not in METHODS:
+    if method not in ("exact", "ppi"):
         raise UserError(f'method must be "exact" or "ppi", not {method!r}.')
     for name in [*_COLUMNS, *by]:
         if name not in rows:
@@ -215,69 +383,87 @@ def _codes(column: pd.Series, allowed: Sequence[str]) -> audit.Counts:
     return codes
 
 
-def _groups(rows: pd.DataFrame, column: str | None) -> tuple[Any, list[Any]]:
-    if column is None:
-        return np.zeros(len(rows), dtype=np.intp), [None]
-    groups, names = pd.factorize(rows[column].astype("str").fillna(""), sort=True)
-    return groups, list(names)
+def _groups(column: pd.Series) -> tuple[audit.Counts, list[str]]:
+    """Each row's group, and the groups' names: in a category's order, by number, or by name."""
+    names = group_names(column)
+    order = column.cat.codes if column.dtype == "category" else pd.to_numeric(names, "coerce")
+    distinct = pd.DataFrame({"order": order.array, "name": names.array}).drop_duplicates("name")
+    listed = distinct.sort_values(["order", "name"])["name"].tolist()
+    return pd.Index(listed).get_indexer(names), listed
 
 
-def _progress(sample: Sample, stratum: audit.Counts, item: audit.Counts, blank: Flags) -> Progress:
-    queued = item > 0
-    is_late = queued & blank & ((item > item[~blank].max(initial=0)) | ~sample.reached)
+def _progress(design: pd.DataFrame, sample: Sample, is_blank: Flags) -> Progress:
+    is_queued = design["item"] > 0
     flags = {
-        "riskiest": stratum == 0,
-        "audit": stratum == 1,
-        "labelled": queued & sample.answered,
-        "unsure": queued & ~sample.answered & ~blank,
-        "skipped": queued & blank & ~is_late,
-        "not_reached": is_late,
-        "maybe_skipped": is_late & sample.reached,
-        "outside": ~queued & sample.answered,
+        "riskiest": design["stratum"] == "riskiest",
+        "audit": design["stratum"] == "audit",
+        "extra": design["is_extra"],
+        "picked": ~sample.below & sample.reached,
+        "others": sample.below,
+        "sampled": sample.below & sample.reached,
+        "labelled": is_queued & sample.answered,
+        "unsure": is_queued & ~sample.answered & ~is_blank,
+        "skipped": is_queued & is_blank & design["reached"],
+        "not_reached": is_queued & is_blank & ~design["reached"],
+        "outside": ~is_queued & sample.answered & sample.below,
     }
-    return Progress(len(item), **{name: int(each.sum()) for name, each in flags.items()})
+    counts = {name: int(each.sum()) for name, each in flags.items()}
+    return Progress(len(design), design["item"][is_queued].nunique(), **counts)
 
 
-def _classifier(
-    total: pd.Series, rows: pd.DataFrame, wrong: Flags, top: Flags
-) -> wording.Classifier:
-    low, high = (1 - (total["found"] + total[end]) / total["rows"] for end in ("high", "low"))
-    pairs = rows.loc[wrong, ["prediction", "decision"]].value_counts().head(3)
+def _classifier(errors: pd.Series, rows: pd.DataFrame, wrong: Flags, top: Flags) -> Classifier:
+    low, high = (float(1 - errors[end] / len(rows)) for end in ("high", "low"))
+    pairs = rows.loc[wrong, ["prediction", "decision"]].value_counts().head(5)
     confusions = [(said, meant, int(count)) for (said, meant), count in pairs.items()]
-    return wording.Classifier(
-        float(low), float(high), confusions, int(top.sum()), int((top & wrong).sum())
+    return Classifier(low, high, confusions, int(top.sum()), int((top & wrong).sum()))
+
+
+def _likeliest(
+    sample: Sample, chances: Floats, predicted: audit.Counts, final: audit.Counts, level: float
+) -> Likeliest:
+    """Judged by the audit alone: the model has seen the picked rows' labels, so they flatter it.
+
+    A picked row with no label may be wrong for the limits, and for the estimate is as likely to be
+    wrong as the model says.
+    """
+    guess = chances.argmax(axis=1)
+    groups = np.where(sample.below, 0, 1)
+    rest = estimates.totals(sample, guess != final, groups, (1 - level) / 2).iloc[0]
+    estimate, low, high = rest[_FIGURES] - rest["known"]
+    is_open = ~sample.below & ~sample.answered
+    estimate += (1 - chances.max(axis=1))[is_open].sum()
+    is_judged = sample.below & sample.reached & sample.answered & (guess != predicted)
+    mended, spoilt = (int((is_judged & (each == final)).sum()) for each in (guess, predicted))
+    better = ""
+    if mended != spoilt and binomtest(mended, mended + spoilt).pvalue <= 1 - level:
+        better = "likeliest" if mended > spoilt else "corrected"
+    return Likeliest(
+        None if np.isnan(estimate) else float(estimate),
+        int(low),
+        int(high + is_open.sum()),
+        int((~sample.answered & (guess != predicted)).sum()),
+        mended,
+        spoilt,
+        better,
     )
 
 
-def _more_to_halve(sample: Sample, wrong: Flags, tail: float) -> int | None:
-    """About how many more audited rows would halve the interval below the threshold."""
-    usable = sample.below & sample.reached & sample.answered
-    rows, audited = int(sample.below.sum()), int(usable.sum())
-    if audited in (0, rows):
-        return None
-    sizes = np.unique(np.geomspace(audited, rows, 60).round()).astype(int)
-    hits = (sizes * wrong[usable].mean()).round()
-    widths = audit.at_most(hits, sizes, rows, tail) - audit.at_least(hits, sizes, rows, tail)
-    return int(sizes[np.argmax(widths <= widths[0] / 2)] - audited) or None
-
-
 def _bound(
-    sample: Sample, wrong: Flags, priority: pd.Series, level: float, wanted: float | None
+    sample: Sample, wrong: Flags, priority: pd.Series, level: float, wanted: float
 ) -> Bound | None:
-    if wanted is not None:
-        check_share("bound", wanted, 0.05)
+    check_share("bound", wanted, 0.05)
     if not (rows := int(sample.below.sum())):
         return None
-    below = estimates.totals(sample, wrong, sample.below.astype(np.intp), 1 - level).iloc[1]
+    below = estimates.totals(sample, wrong, np.where(sample.below, 0, 1), 1 - level).iloc[0]
     seen = sample.below & sample.reached
     audited, errors, unanswered = (
         int(each.sum()) for each in (seen, seen & wrong, seen & ~sample.answered)
     )
     at_most, against = int(below["high"]), errors + unanswered
     clean = likely = None
-    if wanted is not None and at_most / rows <= wanted:
+    if at_most / rows <= wanted:
         clean = likely = 0
-    elif wanted is not None and below["known"] / rows <= wanted:
+    elif below["known"] / rows <= wanted:
         clean = audit.rows_needed(wanted, rows, against, audited, level)
         if audited:
             likely = audit.rows_needed(wanted, rows, against, audited, level, against / audited)
