@@ -1,20 +1,23 @@
 format: jb-book
 root: book/introduction
 parts:
-  - caption: In one minute
+  - caption: Start here
     chapters:
+      - glob: notebooks/00_*
       - file: book/scorecard
       - file: book/explorer
-  - caption: The method
+  - caption: The reproduction
     chapters:
-      - glob: notebooks/0[0-4]_*
-  - caption: The study
-    chapters:
-      - glob: notebooks/0[5-9]_*
+      - glob: notebooks/0[1-9]_*
       - glob: notebooks/1[0-2]_*
   - caption: Beyond the paper
     chapters:
-      - glob: notebooks/1[3-9]_*
+      - glob: notebooks/1[3-57]_*
+  - caption: Using it
+    chapters:
+      - glob: notebooks/1[689]_*
+      - file: book/parameters
+      - file: book/teaching
   - caption: The manual
     chapters:
       - file: docs/commands
@@ -30,9 +33,7 @@ parts:
       - file: docs/architecture
   - caption: Reference
     chapters:
-      - file: book/teaching
       - file: book/glossary
-      - file: book/parameters
       - file: book/api
       - file: book/status
       - file: book/references

@@ -20,6 +20,7 @@
     <p id="explorer-sentence" role="status"></p>
     <svg id="explorer-chart" role="img" aria-label="Share of errors caught against share of rows
       reviewed. The table below has the values at the chosen budget."></svg>
+    <button id="explorer-enlarge" type="button">Full screen</button>
     <table class="table">
       <thead><tr><th>Queue</th><th>Errors caught</th><th>Share of all errors</th></tr></thead>
       <tbody id="explorer-rows"></tbody>
@@ -44,9 +45,10 @@
     return parent.appendChild(node);
   }
 
-  // Drawn at the page's own width, so that the labels keep their size on a phone.
+  // Drawn at the page's own width, so that the labels keep their size on a phone. On a wider page
+  // the whole drawing is enlarged, labels and all.
   function chart(queue, lines, step) {
-    const svg = part("chart"), width = root.clientWidth, height = 300;
+    const svg = part("chart"), width = Math.min(root.clientWidth, 680), height = 320;
     const x = (share) => 62 + share * (width - 82);
     const y = (share) => height - 44 - share * (height - 56);
     svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
@@ -66,6 +68,11 @@
       shape(svg, "polyline", { class: kind, points: `${x(0)},${y(0)} ${points.join(" ")}` });
       shape(svg, "circle", { class: kind, cx: across[step], cy: up[step], r: 3.5 });
     }
+    lines.forEach(({ kind, name }, i) => {
+      const up = y(0) - 12 - 17 * (lines.length - 1 - i);
+      shape(svg, "polyline", { class: `${kind} key`, points: `${x(1) - 30},${up} ${x(1) - 6},${up}` });
+      shape(svg, "text", { class: "legend", x: x(1) - 36, y: up + 4 }, name);
+    });
   }
 
   function table(queue, lines, step) {
@@ -106,6 +113,8 @@
     table(queue, lines, step);
   }
 
+  part("enlarge").onclick = () =>
+    document.fullscreenElement ? document.exitFullscreen() : root.requestFullscreen();
   root.addEventListener("input", update);
   addEventListener("resize", update);
   // After Back, a browser restores the controls between "load" and "pageshow", with no "input".

@@ -1,6 +1,6 @@
 """The builder: give each notebook its parameters, have it run, and render the book strictly."""
 
-import os
+import json
 import shutil
 import subprocess
 import sys
@@ -15,15 +15,20 @@ import yaml
 from pandas.testing import assert_frame_equal
 
 from bcare import paths
-from bcare.builder import layout, own_book, pages, running
+from bcare.builder import edition, layout, pages, running
 from bcare.builder.running import execute as execute
 from bcare.chapter import parameters
+from bcare.chapter.notebook import CLAIMS_KEY
 from bcare.errors import UserError
-from bcare.experiment import table_store
+from bcare.experiment import own, table_store
 
 PROFILES = paths.DATA / "profiles"
-# Chapters run at once. Each kernel takes a few hundred megabytes.
-JOBS = min(os.cpu_count() or 1, 6)
+# The chapters of the 90-minute lab, from which the slides are made.
+LAB = ("00_quickstart", "04_ranking_errors")
+# On a parameters cell: the chapter runs on any dataset. On another cell: it is about our own.
+APPLIES, OURS = "any-dataset", "benchmarks-only"
+# In a rendered site: its files' checksums, by which the next build knows that it may go.
+_LISTING = ".written"
 
 
 def home() -> Path:
@@ -49,16 +54,9 @@ def read_profile(profile: str) -> dict[str, Any]:
     return values
 
 
-def declared(notebook: Path) -> dict[str, Any]:
-    """A notebook's parameters and their defaults."""
-    cells = nbformat.read(notebook, as_version=4).cells
-    sources = [cell.source for cell in cells if "parameters" in cell.metadata.get("tags", [])]
-    return parameters.assigned("\n".join(sources))
-
-
 def plan(book: Path, given: Mapping[str, Any]) -> dict[Path, dict[str, Any]]:
     """Each notebook, with those of the given parameters that it declares."""
-    notebooks = {path: declared(path) for path in sorted(book.glob("notebooks/*.ipynb"))}
+    notebooks = {path: parameters.declared(path) for path in edition.chapters(book)}
     parameters.check_names(given, {name for names in notebooks.values() for name in names})
     return {
         path: parameters.resolve(names, {name: given[name] for name in given if name in names})
@@ -66,40 +64,103 @@ def plan(book: Path, given: Mapping[str, Any]) -> dict[Path, dict[str, Any]]:
     }
 
 
-def build(out: Path, given: Mapping[str, Any], only: Collection[str] = ()) -> Path:
+def build(
+    out: Path, given: Mapping[str, Any], only: Collection[str] = (), repository: str = ""
+) -> Path:
     """Build the book afresh under `out`, and return its front page.
 
-    If `only` names some chapters, the others are shown without being run.
+    If `only` names some chapters, the others are shown without being run. With a `repository` on
+    GitHub, as "owner/name", each chapter has buttons that open `out/launch` in Binder and Colab.
     """
     book, staging, html = home(), out / ".staging", out / "html"
-    notebooks = plan(book, given)
-    for values in notebooks.values():
-        parameters.check_files(values)
-    names = [path.stem for path in notebooks]
-    if unknown := sorted(set(only) - set(names)):
-        raise UserError(f"There is no chapter {unknown[0]!r}: choose from {', '.join(names)}.")
-    if html.exists() and not (html / ".buildinfo").is_file():
-        raise UserError(f"{html} exists and is not a built book: move it, or choose another --out.")
-    for old in (staging, html):
-        shutil.rmtree(old, ignore_errors=True)
-    for folder in filter(Path.is_dir, [book / "book", book / "docs"]):
-        unwanted = shutil.ignore_patterns(".ipynb_checkpoints")
+    planned = plan(book, given)
+    parameters.check_names(only, [path.stem for path in planned], "chapter")
+    _clear(html)
+    shutil.rmtree(staging, ignore_errors=True)
+    for folder in filter(Path.is_dir, (book / name for name in ("book", "docs", "notebooks"))):
+        unwanted = shutil.ignore_patterns(".*", "*.kept-*")
         shutil.copytree(folder, staging / folder.name, ignore=unwanted)
-    for name in ("_config.yml", "_toc.yml"):
-        shutil.copy(book / name, staging)
-    if own_book.is_wanted(notebooks):
-        applying = own_book.stage(notebooks, staging / ".chapters", staging)
-        notebooks = {path: notebooks[book / "notebooks" / path.name] for path in applying}
-    chosen = {path: values for path, values in notebooks.items() if path.stem in (only or names)}
-    seconds = running.execute_all(chosen, staging / "notebooks", {}, JOBS)
-    for result in seconds:
-        layout.arrange(result)
-    for path in notebooks.keys() - chosen.keys():
-        shutil.copy(path, staging / "notebooks")
-    pages.write(staging / "book" / "generated", seconds, given, list(notebooks))
-    shutil.rmtree(staging / ".chapters", ignore_errors=True)  # or Sphinx would read both copies
-    _render(staging).rename(html)
-    return html / "index.html"
+    shutil.copy(book / "_toc.yml", staging)
+    config = yaml.safe_load((book / "_config.yml").read_bytes())
+    notebooks = {staging / "notebooks" / path.name: values for path, values in planned.items()}
+    if any(own.is_file(x) for values in planned.values() for x in values.get("datasets", ())):
+        notebooks = {path: notebooks[path] for path in _for_own_data(staging)}
+        config["sphinx"]["config"]["suppress_warnings"] = ["myst.xref_missing"]
+    if repository:
+        config["sphinx"]["config"]["html_theme_options"] |= _launcher(out / "launch", repository)
+    paths.replace(staging / "_config.yml", yaml.safe_dump(config))
+
+    chosen = {path: values for path, values in notebooks.items() if not only or path.stem in only}
+    seconds = running.execute_all(chosen, staging / "notebooks")
+    named = [x for values in planned.values() for x in parameters.items(values)]
+    private = {Path.cwd(), Path.home(), *(Path(x).expanduser().resolve().parent for x in named)}
+    for path in seconds:
+        layout.strip_folders(path, private)
+    generated = staging / "book" / "generated"
+    shown = {name: layout.without_folders(str(value), private) for name, value in given.items()}
+    pages.write(generated, list(notebooks), seconds, shown)
+    paths.replace(generated / "source.txt", _source(generated))
+    slides = layout.slides(path for path in seconds if path.stem in LAB)
+    for path in seconds:
+        layout.for_site(path)
+    site = _render(staging)
+    paths.replace(site / "slides.html", slides)
+    paths.replace(site / _LISTING, _listing(site))
+    return site.rename(html) / "index.html"
+
+
+def _listing(folder: Path) -> str:
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != _LISTING)
+    return json.dumps({str(x.relative_to(folder)): paths.checksum(x) for x in sorted(files)})
+
+
+def _clear(html: Path) -> None:
+    """Delete an earlier site if it is just as it was built, and keep anything else."""
+    if (html / _LISTING).is_file() and (html / _LISTING).read_text() == _listing(html):
+        shutil.rmtree(html)
+    elif html.exists():
+        paths.keep(html)
+
+
+def _for_own_data(staging: Path) -> list[Path]:
+    """Cut a staged book down to what applies to a user's datasets, and return its chapters."""
+    applying = []
+    for path in edition.chapters(staging):
+        notebook = nbformat.read(path, as_version=4)
+        if any(APPLIES in layout.tags(cell) for cell in notebook.cells):
+            notebook.cells = [cell for cell in notebook.cells if OURS not in layout.tags(cell)]
+            nbformat.write(notebook, path)
+            applying.append(path)
+        else:
+            path.unlink()
+    shutil.copy(paths.HOME / "book" / "own" / "scorecard.md", staging / "book")
+    contents = pages.render("own_toc.yml", applying=[path.stem for path in applying])
+    paths.replace(staging / "_toc.yml", contents)
+    return applying
+
+
+def _launcher(folder: Path, repository: str) -> dict[str, Any]:
+    """Write the students' copy for the branch `launch`, and return the theme's buttons to it."""
+    url = f"https://github.com/{repository}"
+    asked = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, text=True)
+    if asked.returncode or repository.count("/") != 1:
+        raise UserError("Give --repository as OWNER/NAME, and build in a checkout of it.")
+    edition.write(folder, student=True, archive=f"{url}/archive/{asked.stdout.strip()}.zip")
+    buttons = {
+        "notebook_interface": "jupyterlab",
+        "binderhub_url": "https://mybinder.org",
+        "colab_url": "https://colab.research.google.com",
+    }
+    return {"repository_url": url, "repository_branch": "launch", "launch_buttons": buttons}
+
+
+def _source(folder: Path) -> str:
+    """A sentence on where the code is. A build from a checkout carries its last commit."""
+    if Path.cwd() != paths.HOME or not (paths.HOME / ".git").exists():
+        return "Start in a copy of the project's repository.\n"
+    archive = ["git", "archive", "--prefix=bcare/", f"--output={folder / 'bcare.zip'}", "HEAD"]
+    subprocess.run(archive, check=True)
+    return "Unpack {download}`the project <generated/bcare.zip>`, and go into it.\n"
 
 
 def _render(staging: Path) -> Path:
@@ -108,54 +169,44 @@ def _render(staging: Path) -> Path:
     options = ["--warningiserror", "--keep-going", "--quiet"]
     rendering = subprocess.run([*command, staging, *options], capture_output=True, text=True)
     if rendering.returncode:
-        print(
-            rendering.stderr.partition("Traceback (most recent")[0] or rendering.stderr,
-            file=sys.stderr,
-        )
+        warnings = rendering.stderr.partition("Traceback (most recent")[0]
+        print(warnings or rendering.stderr, file=sys.stderr)
         raise UserError("The pages could not be rendered: mend the warnings above.")
     return staging / "_build" / "html"
 
 
 @contextmanager
-def _fresh_summaries() -> Iterator[Path]:
-    """A folder of the summaries that the default chapters ask for now, computed from nothing."""
+def fresh_summaries(notebooks: Mapping[Path, dict[str, Any]]) -> Iterator[Path]:
+    """A work folder in which these notebooks have run, with every summary computed anew."""
     downloads = paths.work() / "sources"
     downloads.mkdir(parents=True, exist_ok=True)
-    notebooks = {
-        path: values
-        for path, values in plan(paths.HOME, {}).items()
-        if ".summary(" in path.read_text(encoding="utf-8")
-    }
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
         (work / "sources").symlink_to(downloads.resolve())
         anew = {"BCARE_WORK": folder, table_store.IGNORE_SHIPPED: "summaries"}
-        running.execute_all(notebooks, work / "notebooks", anew, JOBS)
-        yield work / "tables" / "summaries"
+        running.execute_all(notebooks, work / "notebooks", anew)
+        yield work
 
 
 def record_summaries() -> None:
-    """Replace the shipped summaries with fresh ones. A failure leaves them as they were."""
+    """Replace the shipped summaries and claims with fresh ones. A failure changes nothing."""
     shipped = table_store.SHIPPED / "summaries"
-    with _fresh_summaries() as folder:
-        fresh = {path.name: path for path in folder.glob("*")}
-        for name, path in fresh.items():
-            paths.replace(shipped / name, path.read_bytes().decode())
-    for path in sorted(shipped.glob("*")):
-        if path.name not in fresh:
-            path.unlink()
+    with fresh_summaries(plan(paths.HOME, {})) as work:
+        claims = pages.gathered(edition.chapters(work), CLAIMS_KEY)
+        shutil.rmtree(shipped)
+        shutil.copytree(work / "tables" / "summaries", shipped, ignore=shutil.ignore_patterns(".*"))
+    paths.replace(edition.CLAIMS, json.dumps(claims, indent=1, ensure_ascii=False) + "\n")
 
 
-def check_summaries() -> None:
-    """Refuse shipped summaries that differ from fresh ones, as after a fix to a metric."""
-    with _fresh_summaries() as folder:
-        for path in sorted(folder.glob("*.json")):
-            fresh = table_store.read(path)
-            shipped = table_store.find(table_store.SHIPPED, fresh.spec)
-            try:
-                assert_frame_equal(shipped and shipped.table, fresh.table, rtol=0, atol=1e-4)
-            except AssertionError as error:
-                raise UserError(
-                    f"The shipped summary {path.stem} is not what the book computes now: run "
-                    "`bcare record --summaries`."
-                ) from error
+def check_summaries(work: Path) -> None:
+    """Refuse shipped summaries that differ from the fresh ones, as after a fix to a metric."""
+    for path in sorted(work.glob("tables/summaries/*.json")):
+        fresh = table_store.read(path)
+        shipped = table_store.find(table_store.SHIPPED, fresh.spec)
+        try:
+            assert_frame_equal(shipped and shipped.table, fresh.table, rtol=0, atol=1e-4)
+        except AssertionError as error:
+            raise UserError(
+                f"The shipped summary {path.stem} is not what the book computes now: run "
+                "`bcare record --summaries`."
+            ) from error

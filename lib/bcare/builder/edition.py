@@ -1,114 +1,112 @@
-"""An editable copy of the book. The recorded tables stay in the package."""
+"""Copies of the book: to edit, to hand to students, and to grade with nbgrader.
 
-import os
+The recorded tables stay in the package.
+"""
+
+import json
+import re
+import secrets
 from pathlib import Path
 
 import nbformat
+from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
+import bcare
 from bcare import paths
+from bcare.builder import layout, pages
 from bcare.chapter import exercises
 from bcare.errors import UserError
 
-_PATTERNS = ("_config.yml", "_toc.yml", "book/**/*", "docs/**/*", "notebooks/*.ipynb")
-_README = """\
-# Finding a stance classifier's mistakes
+# The default book's claims, for a scorecard that is read without a build.
+CLAIMS = paths.DATA / "recorded" / "claims.json"
+_FOR_EDITORS = ("_config.yml", "_toc.yml", "book/**/*.*", "docs/**/*.*")
+_FOR_STUDENTS = ("glossary", "explorer", "parameters", "scorecard", "status")
+_GENERATED = re.compile(r"```\{(include|raw|index)\} (\S+).*?\n```", re.DOTALL)
+_INSTALL = """\
+# Colab lacks bcare, so this installs it. If Colab then asks to restart, do so and run all again.
+from importlib.util import find_spec
 
-Run `jupyter lab` in this folder, and not in `notebooks`, or the links to the glossary will fail.
-It comes with bcare's `lab` extra. To follow this page's links there, right-click it and choose
-*Show Markdown Preview*.
-
-Open `notebooks/00_quickstart.ipynb`, and run its cells from the top with Shift+Enter.
-
-{edition}
-
-## Beside the chapters
-
-- The [explorer](explorer.ipynb) shows how many mistakes a budget catches.
-- The [glossary](book/glossary.md) explains the terms. JupyterLab opens it at the top: search it
-  with your browser's Find.
-- `bcare book`, run in this folder, renders everything as a site, and fills in the scorecard.
-
-## Chapters
-
-Read 0 to 4 in order. After those, choose by the question.
-
-{chapters}
+if not find_spec("bcare"):
+    %pip install --quiet "bcare @ {archive}"
 """
-_FOR_STUDENTS = """\
-## Exercises
-
-Each chapter ends with exercises. Run all the cells above them, put your result in `answer`, and
-run the `check()` cell below it. That prints `Correct.` or a hint. Keep three decimals.
-
-This copy has no solutions. `bcare init ../solutions` writes one that has, under each exercise."""
-_FOR_EDITORS = """\
-## Editing
-
-The chapters are in `notebooks`, with their solutions, and the other pages in `book` and `docs`.
-`_toc.yml` orders them. For a class, see [Teaching with this book](book/teaching.md)."""
 
 
-def _readme(student: bool) -> str:
-    chapters = []
-    for path in sorted(paths.HOME.glob("notebooks/*.ipynb")):
-        title = nbformat.read(path, as_version=4).cells[0].source.splitlines()[0].lstrip("# ")
-        chapters.append(f"- [{title}](notebooks/{path.name})")
-    edition = _FOR_STUDENTS if student else _FOR_EDITORS
-    return _README.format(edition=edition, chapters="\n".join(chapters))
+def chapters(book: Path) -> list[Path]:
+    """A book's notebooks, without those that `paths.keep` has set aside."""
+    return sorted(path for path in book.glob("notebooks/*.ipynb") if ".kept-" not in path.name)
 
 
-def _explorer() -> str:
+def write(folder: Path, student: bool = False, archive: str = "") -> None:
+    """Copy the pages and notebooks into `folder`.
+
+    With the address of the project's `archive`, Binder and Colab can install what the copy needs.
+    """
+    if folder.resolve() == paths.HOME.resolve():
+        raise UserError(f"{folder} is the book itself: name another folder for its copy.")
+    titles = {}
+    for path in chapters(paths.HOME):
+        notebook = exercises.for_students(path) if student else nbformat.read(path, as_version=4)
+        titles[path.name] = notebook.cells[0].source.partition("\n")[0].lstrip("# ")
+        if archive:
+            notebook.cells.insert(0, new_code_cell(_INSTALL.format(archive=archive), id="install"))
+        _save(notebook, folder / "notebooks" / path.name)
+    if student:
+        _write_student_pages(folder)
+    else:
+        for path in (path for pattern in _FOR_EDITORS for path in paths.HOME.glob(pattern)):
+            if path.is_file() and ".ipynb_checkpoints" not in path.parts:
+                with paths.writing(folder / path.relative_to(paths.HOME)) as draft:
+                    draft.write_bytes(path.read_bytes())
+    _save(_explorer(), folder / "explorer.ipynb")
+    readme = pages.render("README.md", version=bcare.__version__, student=student, titles=titles)
+    paths.write(folder / "README.md", readme)
+    if archive:
+        paths.write(folder / "requirements.txt", f"bcare[lab] @ {archive}\n")
+        paths.write(folder / "runtime.txt", "python-3.12\n")
+
+
+def write_course(folder: Path) -> list[str]:
+    """Write a course for nbgrader, and name its assignments: the chapters with graded exercises."""
+    names = []
+    for path in chapters(paths.HOME):
+        notebook = exercises.for_students(path, secret=secrets.token_hex(8))
+        if any(cell.metadata.get("nbgrader", {}).get("grade") for cell in notebook.cells):
+            _save(notebook, folder / "source" / path.stem / path.name)
+            names.append(path.stem)
+    config = pages.render("nbgrader_config.py", version=bcare.__version__)
+    paths.write(folder / "nbgrader_config.py", config)
+    return names
+
+
+def _save(notebook: NotebookNode, path: Path) -> None:
+    """Write a notebook that looks in JupyterLab as it does on the site."""
+    layout.collapse(notebook)
+    for cell in notebook.cells:
+        if cell.cell_type == "markdown":
+            cell.source = layout.cited(cell.source)
+    paths.write(path, nbformat.writes(notebook) + "\n")
+
+
+def _write_student_pages(folder: Path) -> None:
+    """The pages that the chapters link to, with their tables filled in, and no teacher's guide."""
+    parts = pages.without_running(chapters(paths.HOME), json.loads(CLAIMS.read_bytes()))
+
+    def filled(match: re.Match[str]) -> str:
+        return parts.get(Path(match[2]).stem, "") if match[1] == "include" else ""
+
+    wanted = [paths.HOME / "book" / f"{name}.md" for name in _FOR_STUDENTS]
+    for path in [*wanted, *paths.HOME.glob("docs/*.md")]:
+        text = layout.cited(_GENERATED.sub(filled, path.read_text(encoding="utf-8")))
+        paths.write(folder / path.relative_to(paths.HOME), text)
+
+
+def _explorer() -> NotebookNode:
     """A notebook that shows the explorer, whose own page works only in the rendered book."""
+    words = "Run the cell below. [The explorer's page](book/explorer.md) has things to try."
     cells = [
-        new_markdown_cell(
-            "# The explorer\n\nRun the cell below. [The explorer's page](book/explorer.md) "
-            "explains the chart, and has things to try."
-        ),
-        new_code_cell("from bcare.chapter import explorer\n\nexplorer.show()"),
+        new_markdown_cell(f"# The explorer\n\n{words}", id="title"),
+        new_code_cell("from bcare.chapter import explorer\n\nexplorer.show()", id="explorer"),
     ]
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
-    return f"{nbformat.writes(new_notebook(cells=cells, metadata={'kernelspec': kernel}))}\n"
-
-
-def _files(student: bool) -> dict[Path, bytes]:
-    """The content of each of the book's files, by its place in the copy."""
-    sources = [
-        path
-        for pattern in _PATTERNS
-        for path in sorted(paths.HOME.glob(pattern))
-        if path.is_file() and ".ipynb_checkpoints" not in path.parts
-    ]
-    return {
-        path.relative_to(paths.HOME): (
-            nbformat.writes(exercises.for_students(path)).encode() + b"\n"
-            if student and path.suffix == ".ipynb"
-            else path.read_bytes()
-        )
-        for path in sources
-    }
-
-
-def write(folder: Path, student: bool = False) -> None:
-    """Copy the pages and notebooks into `folder`, or write nothing if any is already there.
-
-    A README and a notebook for the explorer are added, unless the folder has its own.
-    """
-    files = {folder / name: content for name, content in _files(student).items()}
-    for name, text in {"README.md": _readme(student), "explorer.ipynb": _explorer()}.items():
-        if not os.path.lexists(folder / name):
-            files[folder / name] = text.encode()
-    in_the_way = [path for path in files if os.path.lexists(path)] + [
-        parent
-        for path in files
-        for parent in path.parents
-        if os.path.lexists(parent) and not parent.is_dir()
-    ]
-    if in_the_way:
-        raise UserError(
-            f"{in_the_way[0]} already exists, so nothing was written: choose another folder."
-        )
-    for path, content in files.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("xb") as file:
-            file.write(content)
+    return new_notebook(cells=cells, metadata={"kernelspec": kernel})

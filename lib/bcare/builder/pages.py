@@ -1,90 +1,91 @@
 """The parts of the prose pages that are written at each build, as MyST files to include."""
 
+import base64
 import json
-import subprocess
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import jinja2
 import nbformat
 import pandas as pd
-from IPython.core.inputtransformer2 import TransformerManager
+from myst_parser.mdit_to_docutils.base import default_slugify
 
 from bcare import paths
-from bcare.builder import dataflow, scorecard
-from bcare.builder.scorecard import VERDICTS as VERDICTS
-from bcare.builder.scorecard import markdown as markdown
+from bcare.builder import layout
 from bcare.builder.study_plan import PLAN
-from bcare.chapter import example, explorer, parameters
+from bcare.chapter import explorer, parameters
 from bcare.chapter.notebook import CLAIMS_KEY, FINDINGS_KEY, plain
 from bcare.experiment import coverage, table_store
 from bcare.inference import models
 from bcare.stance import large_verifier
 
-CUE_CHAPTER = "13_cue"  # a released name
-# The chapter whose finding leads the front page and the scorecard.
-_HEADLINE = "17_better_classifiers"
+Entry = dict[str, str]
+
+
+def _by_claim(claims: Iterable[Entry]) -> list[list[Entry]]:
+    """Each claim's verdicts, one for each verifier, in the order of the book."""
+    found: dict[tuple[str, str], list[Entry]] = {}
+    for claim in claims:
+        found.setdefault((claim["chapter"], claim["statement"]), []).append(claim)
+    return list(found.values())
+
+
+_JINJA = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(layout.TEMPLATES), trim_blocks=True, keep_trailing_newline=True
+)
+_JINJA.filters |= {"plain": plain, "slug": default_slugify, "by_claim": _by_claim}
+
+
+def render(template: str, **values: Any) -> str:
+    """One of the builder's templates, filled in."""
+    return _JINJA.get_template(f"{template}.j2").render(values)
 
 
 def write(
-    folder: Path,
-    seconds: Mapping[Path, float],
-    given: Mapping[str, Any],
-    sources: Sequence[Path] = (),
+    folder: Path, chapters: list[Path], seconds: Mapping[Path, float], given: Mapping[str, Any]
 ) -> None:
-    """Write every generated part, from the executed notebooks, their sources and the manifests."""
-    timings = [
-        {"Chapter": _link(path.stem), "Seconds": f"{taken:.0f}"} for path, taken in seconds.items()
-    ]
+    """Write every generated part. `seconds` names the chapters that were run."""
+    parts = without_running(chapters, gathered(chapters, CLAIMS_KEY))
+    findings = gathered(chapters, FINDINGS_KEY)
+    for path in chapters:
+        number, link = path.stem.partition("_")[0], f"[chapter {_number(path)}]({_page(path)})"
+        said = [f"{x['text']} See {link}." for x in findings if x["chapter"] == path.stem]
+        parts[f"finding-{number}"] = " ".join(said)
+        parts |= _quotes(path, number, folder)
     changed = ", ".join(f"`{name}` = {plain(value)}" for name, value in given.items())
-    opening = f"It was built with {changed}." if given else "It was built with every default."
-    if skipped := len(sources) - len(seconds) if sources else 0:
+    opening = f"It was built with {changed or 'every default'}."
+    if skipped := len(chapters) - len(seconds):
         opening += f" **{skipped} of its chapters were not run**, and show no results."
-    found = sorted(gathered(seconds, FINDINGS_KEY), key=lambda each: each["chapter"] != _HEADLINE)
-    findings = [f"{x['text']} See [{_name(x['chapter'])}]({_page(x['chapter'])})." for x in found]
-    parts = {
-        **scorecard.parts(gathered(seconds, CLAIMS_KEY)),
-        "example": "".join(each["card"] for each in gathered(seconds, example.KEY)) or "<p></p>",
-        "headline": "".join(findings[:1]),
-        "more": "\n".join(f"- {text}" for text in findings[1:]),
-        "findings": "\n\n".join(findings),
-        "source": _source(folder),
-        "provenance": large_verifier.PROVENANCE,
-        "explorer": explorer.element(gathered(seconds, explorer.KEY)),
-        "parameters": markdown(_parameters(sources)),
-        "build": f"{opening}\n\n{markdown(pd.DataFrame(timings))}",
-        "coverage": markdown(_coverage()),
-        **_tables(),
-    }
+    timings = {f"{{doc}}`/notebooks/{path.stem}`": f"{x:.0f}" for path, x in seconds.items()}
+    table = _markdown(pd.DataFrame(timings.items(), columns=["Chapter", "Seconds"]))
+    parts["build"] = f"{opening}\n\n{table}"
+    parts["findings"] = "\n\n".join(x for name, x in parts.items() if name.startswith("finding-"))
+    parts["explorer"] = explorer.element(gathered(chapters, explorer.KEY))
     for name, text in parts.items():
         paths.replace(folder / f"{name}.txt", text + "\n")
 
 
-def _source(folder: Path) -> str:
-    """A sentence on where the code is. A build from a checkout carries its last commit."""
-    if Path.cwd() != paths.HOME or not (paths.HOME / ".git").exists():
-        return "Start in a copy of the project's repository."
-    folder.mkdir(parents=True, exist_ok=True)
-    archive = ["git", "archive", "--prefix=bcare/", f"--output={folder / 'bcare.zip'}", "HEAD"]
-    subprocess.run(archive, check=True)
-    return (
-        "Unpack {download}`the project <generated/bcare.zip>` that made this site, and go into it."
-    )
+def without_running(chapters: Iterable[Path], claims: list[Entry]) -> dict[str, str]:
+    """The parts that need only the chapters' sources, their claims and the recorded tables."""
+    scorecard: Any = _JINJA.get_template("scorecard.md.j2").module
+    kinds = {"": "B-CARE", "_competent": "competent", "_cue": "CUE", "_ours": "ours"}
+    tables = {
+        f"scorecard{suffix}": scorecard.table([x for x in claims if x["whose"] == whose])
+        for suffix, whose in kinds.items()
+    }
+    return {
+        **tables,
+        "glance": scorecard.opening(claims),
+        "provenance": large_verifier.PROVENANCE,
+        "parameters": _markdown(_parameters(chapters)),
+        "coverage": _markdown(_coverage()),
+        "tables": _costs(),
+    }
 
 
-def _link(chapter: str) -> str:
-    return f"{{doc}}`/notebooks/{chapter}`"
-
-
-def _name(chapter: str) -> str:
-    return f"chapter {plain(chapter.partition('_')[0].removeprefix('0'))}"
-
-
-def _page(chapter: str) -> str:
-    return f"/notebooks/{chapter}.ipynb"
-
-
-def gathered(notebooks: Iterable[Path], key: str) -> list[dict[str, str]]:
+def gathered(notebooks: Iterable[Path], key: str) -> list[Entry]:
     """The findings, claims or queues that executed notebooks left, each with its `chapter`."""
     return [
         entry | {"chapter": path.stem}
@@ -95,77 +96,90 @@ def gathered(notebooks: Iterable[Path], key: str) -> list[dict[str, str]]:
     ]
 
 
+def _quotes(chapter: Path, number: str, folder: Path) -> dict[str, str]:
+    """The outputs of each cell tagged `quote-NAME`, and of the answer, for a prose page."""
+    found = {}
+    for cell in nbformat.read(chapter, as_version=4).cells:
+        outputs = [each for each in cell.get("outputs", []) if "data" in each]
+        for tag in layout.tags(cell):
+            if tag == layout.ANSWER:
+                found[f"answer-{number}"] = outputs
+                found[f"figure-{number}"] = [x for x in outputs if "image/png" in x.data]
+            elif tag.startswith("quote-"):
+                found[tag.removeprefix("quote-")] = outputs
+    return {
+        name: "\n\n".join(_quoted(each, folder / f"{name}.png") for each in outputs)
+        for name, outputs in found.items()
+    }
+
+
+def _quoted(output: nbformat.NotebookNode, picture: Path) -> str:
+    if "image/png" in output.data:
+        with paths.drafting(picture) as draft:
+            draft.write_bytes(base64.b64decode(output.data["image/png"]))
+        alt = json.dumps(output.metadata["image/png"]["alt"])
+        return f"```{{image}} generated/{picture.name}\n:alt: {alt}\n:class: quoted\n```"
+    if "text/html" in output.data:
+        page = f'<div class="cell_output"><div class="output text_html">{output.data["text/html"]}'
+        return f"```{{raw}} html\n{page}</div></div>\n```"
+    return re.sub(r"\]\((?=\w+\.ipynb)", "](../notebooks/", output.data.get("text/markdown", ""))
+
+
+def _markdown(frame: pd.DataFrame) -> str:
+    return frame.to_markdown(index=False, disable_numparse=True)
+
+
+def _number(chapter: Path) -> str:
+    return plain(chapter.stem.partition("_")[0].removeprefix("0"))
+
+
+def _page(chapter: Path) -> str:
+    return f"../notebooks/{chapter.name}"
+
+
 def _parameters(notebooks: Iterable[Path]) -> pd.DataFrame:
     """A row for each parameter's default and comment, with the chapters that share them."""
     chapters: dict[tuple[str, str, str], list[str]] = {}
     for path in notebooks:
-        cells = [c for c in nbformat.read(path, as_version=4).cells if c.cell_type == "code"]
-        declares = ["parameters" in cell.metadata.get("tags", []) for cell in cells]
-        head, body = (
-            "\n".join(c.source for c, tagged in zip(cells, declares, strict=True) if tagged is kind)
-            for kind in (True, False)
-        )
-        defaults, comments = parameters.assigned(head), parameters.comments(head)
-        fed = dataflow.reaching_summaries(TransformerManager().transform_cell(body), defaults)
-        for name, default in defaults.items():
-            mark = "†" if name in fed - {"max_calls", "refresh"} else ""  # these change no result
+        source = parameters.cell(path)
+        comments = parameters.comments(source)
+        for name, default in parameters.assigned(source).items():
             shown = ", ".join(map(str, default)) if isinstance(default, list) else default
             key = (f"`{name}`", plain(shown) or "(empty)", plain(comments[name]))
-            link = f"[{_name(path.stem).removeprefix('chapter ')}]({_page(path.stem)})"
-            chapters.setdefault(key, []).append(link + mark)
-    rows = [(*key, ", ".join(links)) for key, links in chapters.items()]
-    table = pd.DataFrame(rows, columns=["Parameter", "Default", "Meaning", "Chapters"])
-    return table.sort_values("Parameter", kind="stable")
+            chapters.setdefault(key, []).append(f"[{_number(path)}]({_page(path)})")
+    rows = sorted((*key, ", ".join(links)) for key, links in chapters.items())
+    return pd.DataFrame(rows, columns=["Parameter", "Default", "Meaning", "Chapters"])
 
 
 def _coverage() -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            "Part": f"`{part.name}`",
-            "Rows per dataset recorded": f"{coverage.rows(part.name):,}",
-            "Planned": f"{part.rows:,}",
-        }
-        for part in {part.name: part for part in PLAN}.values()
-    )
+    rows = {x.name: (f"`{x.name}`", f"{coverage.rows(x.name):,}", f"{x.rows:,}") for x in PLAN}
+    return pd.DataFrame(rows.values(), columns=["Part", "Rows per dataset recorded", "Planned"])
 
 
-def _runs() -> pd.DataFrame:
-    """Every run behind a shipped table. What a stage's manifest does not say is a dash, or 0."""
-    runs = []
+def _costs() -> str:
+    """What each stage and model cost to record, and on what, from the tables' manifests."""
+    runs, hardware, libraries = [], set(), set()
     for path in sorted(table_store.SHIPPED.glob("*/*.json")):
         manifest = json.loads(path.read_bytes())
         spec = manifest.get("spec", {})
         for run in manifest.get("runs", []):
-            libraries = run["setting"].get("libraries", {})
+            hardware.add(run["setting"]["hardware"])
+            libraries.update(map(" ".join, run["setting"].get("libraries", {}).items()))
             runs.append(
                 {
-                    "Table": f"{path.parent.name}/{path.stem}",
                     "Stage": path.parent.name.replace("_", " "),
                     "Model": models.short_name(spec.get("model") or "–"),
                     "Revision": (spec.get("revision") or "–")[:7],
                     "Precision": manifest.get("precision") or "–",
-                    "Date": run["setting"]["date"],
-                    "Hardware": run["setting"]["hardware"],
-                    "Libraries": [f"{name} {version}" for name, version in libraries.items()],
                     "Rows": run["cost"].get("rows", 0),
                     "Calls": run["cost"].get("calls", 0),
                     "Minutes": run["cost"].get("seconds", 0) / 60,
                 }
             )
-    return pd.DataFrame(runs)
-
-
-def _tables() -> dict[str, str]:
-    """The cost of each stage and model, and as HTML, which renders faster, that of each table."""
-    runs = _runs()
-
-    def totals(*by: str) -> pd.DataFrame:
-        sums = runs.groupby(list(by))[["Rows", "Calls", "Minutes"]].sum()
-        minutes = sums["Minutes"].map("{:,.1f}".format)
-        return sums.map("{:,.0f}".format).assign(Minutes=minutes).reset_index()
-
-    used = {name: sorted(set(runs[name].explode().dropna())) for name in ("Hardware", "Libraries")}
-    setting = [f"- {name}: {plain('; '.join(values))}." for name, values in used.items()]
-    by_stage = markdown(totals("Stage", "Model", "Revision", "Precision"))
-    by_table = totals("Table", "Date", "Precision").to_html(index=False, border=0, classes="table")
-    return {"tables": "\n".join([by_stage, "", *setting]), "every_table": by_table}
+    sums = pd.DataFrame(runs).groupby(["Stage", "Model", "Revision", "Precision"]).sum()
+    shown = sums.map("{:,.0f}".format).assign(Minutes=sums["Minutes"].map("{:,.1f}".format))
+    return (
+        f"{_markdown(shown.reset_index())}\n\n"
+        f"- Hardware: {plain('; '.join(sorted(hardware)))}.\n"
+        f"- Libraries: {plain('; '.join(sorted(libraries)))}."
+    )

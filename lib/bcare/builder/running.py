@@ -1,22 +1,32 @@
-"""Notebooks run through papermill, alone or side by side."""
+"""Notebooks run through papermill, alone, side by side, or over a grid of parameters."""
 
+import itertools
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent import futures
 from multiprocessing import connection
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import papermill
 from nbclient.exceptions import DeadKernelError
 
+from bcare import paths
+from bcare.chapter import parameters
 from bcare.errors import UserError
+from bcare.files import tables
 from bcare.inference import compute_lock
+from bcare.inference.cache import digest
+
+# Chapters run at once. Each kernel takes a few hundred megabytes.
+JOBS = min(os.cpu_count() or 1, 6)
 
 
 def execute(notebook: Path, result: Path, values: dict[str, Any]) -> float:
@@ -44,8 +54,8 @@ def execute(notebook: Path, result: Path, values: dict[str, Any]) -> float:
 def execute_all(
     notebooks: Mapping[Path, dict[str, Any]],
     folder: Path,
-    variables: Mapping[str, str],
-    jobs: int,
+    variables: Mapping[str, str] | None = None,
+    jobs: int = JOBS,
     done: Path | None = None,
 ) -> dict[Path, float]:
     """Run `jobs` notebooks at a time into `folder`, and return the seconds that each result took.
@@ -58,8 +68,8 @@ def execute_all(
     environment = {
         compute_lock.VARIABLE: str(folder.resolve() / ".turn"),
         "OPENBLAS_NUM_THREADS": "1",
+        **(variables or {}),
     }
-    environment |= variables
     runs: dict[Path, futures.Future[float]] = {}
     stop, order_stop = multiprocessing.Pipe(duplex=False)
     pool = futures.ProcessPoolExecutor(jobs, initializer=_enter, initargs=(environment, stop))
@@ -101,3 +111,42 @@ def _work(notebook: Path, result: Path, values: dict[str, Any], done: Path | Non
         return seconds
     finally:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # nbclient undoes it
+
+
+def sweep(
+    notebook: Path, grid: Mapping[str, Sequence[Any]], fixed: Mapping[str, Any], out: Path
+) -> Path:
+    """Run each combination that `out` does not hold yet, and gather them all into one table.
+
+    It has a row per number: the grid's parameters, then `table`, `row`, `column` and `value`.
+    """
+    declared, points, waiting = parameters.declared(notebook), {}, {}
+    for values in itertools.product(*grid.values()):
+        point = dict(zip(grid, values, strict=True))
+        given = parameters.resolve(declared, {**fixed, **point})
+        files = [paths.checksum(path) for path in parameters.files(given)]
+        name = digest([paths.checksum(notebook), given, files])[:10]
+        points[name] = point
+        if not (out / "runs" / f"{name}.ipynb").is_file():
+            given |= parameters.resolve(declared, {"export": str(out / "runs" / name)})
+            waiting[out / ".running" / f"{name}.ipynb"] = given
+    for path in waiting:
+        paths.replace(path, notebook.read_text(encoding="utf-8"))
+    execute_all(waiting, out / ".running", done=out / "runs")
+    shutil.rmtree(out / ".running")
+    found = [
+        _tidy(path).assign(**point)[[*point, "table", "row", "column", "value"]]
+        for name, point in points.items()
+        for path in sorted((out / "runs" / name).glob("*/*.csv"))
+    ]
+    tables.write(pd.concat(found), out / "results.csv")
+    return out / "results.csv"
+
+
+def _tidy(path: Path) -> pd.DataFrame:
+    """An exported table's numbers, each with the words of its row and its column."""
+    table = pd.read_csv(path)
+    words, numbers = table.select_dtypes(exclude="number"), table.select_dtypes("number")
+    rows = [" | ".join(each.dropna().astype(str)) or str(i) for i, each in words.iterrows()]
+    tidy = numbers.set_axis(pd.Index(rows, name="row")).rename_axis(columns="column").stack()
+    return tidy.dropna().rename("value").reset_index().assign(table=path.stem)

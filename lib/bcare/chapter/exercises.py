@@ -1,11 +1,12 @@
 """A chapter's exercises without their solutions, and the check that a student runs instead.
 
-An exercise says what to put in `answer`. Its solution lies between `{solution-start} LABEL` and
-`{solution-end}`, opens with a comment `# Hint: ...`, assigns `answer`, and uses only names defined
-before the first exercise.
+An exercise says what to put in `answer`, and may hold a block of Python to fill in. Its solution
+lies between `{solution-start} LABEL` and `{solution-end}`, opens with a comment `# Hint: ...`,
+assigns `answer`, and shares no name of its own with the chapter. The tag `graded` makes it count.
 """
 
 import copy
+import itertools
 import re
 import types
 from collections.abc import Mapping
@@ -26,32 +27,49 @@ from bcare.errors import UserError
 TOLERANCE = 0.00051
 _FENCE = re.compile(r"^```\{solution-(?:start|end)\} *(\S*)\n(?::.*\n)*```$", re.MULTILINE)
 _HINT = re.compile(r"# Hint: .*(?:\n# .*)?")
+EXERCISE = re.compile(r"^(`{3,})\{exercise\} *(.*)\n(?::.*\n)*((?s:.*?))\n\1$", re.MULTILINE)
+_SCAFFOLD = re.compile(r"\n*```python\n(.*?)\n```(?=\n.*````$)", re.DOTALL)
 _SETUP = """\
-# Run this once, before the exercises. It notes what the chapter has computed so far.
+# Run this too: it notes what the chapter has computed, for the check below.
 from bcare.chapter.exercises import Checker
 
 check = Checker("{chapter}", globals())"""
+# Only the teacher's copy has this, and nbgrader puts it into each submission, in a folder that
+# bears the student's name.
+_OTHER_ROWS = """\
+import pathlib, random
+limit = random.Random("{secret}" + pathlib.Path.cwd().parent.name).randint(60, 120)
+"""
 
 
-def _pieces(path: Path) -> tuple[NotebookNode, list[tuple[str, NotebookNode]]]:
-    """A notebook, and its cells cut at the fences, each with its solution's label or ""."""
-    notebook = nbformat.read(path, as_version=4)
-    pieces, label = [], ""
+def is_beginning(cell: NotebookNode) -> bool:
+    """Whether this is the cell with a chapter's imports."""
+    return cell.cell_type == "code" and "notebook.begin(" in cell.source
+
+
+def pieces(notebook: NotebookNode) -> list[tuple[str, NotebookNode]]:
+    """A notebook's cells cut at the solutions' fences, each with its solution's label or ""."""
+    found, label = [], ""
     for cell in notebook.cells:
         first, *rest = _FENCE.split(cell.source) if cell.cell_type == "markdown" else [cell.source]
-        pieces.append((label, NotebookNode(cell, source=first.strip())))
+        found.append((label, NotebookNode(cell, source=first.strip())))
         for label, text in zip(rest[::2], rest[1::2], strict=True):
-            pieces.append((label, new_markdown_cell(text.strip())))
-    return notebook, [(label, cell) for label, cell in pieces if cell.source]
+            found.append((label, new_markdown_cell(text.strip())))
+    return [(label, cell) for label, cell in found if cell.source]
 
 
 def solutions(path: Path) -> dict[str, str]:
     """The code of each solution in a notebook, by its exercise's label."""
     found: dict[str, str] = {}
-    for label, cell in _pieces(path)[1]:
+    for label, cell in pieces(nbformat.read(path, as_version=4)):
         if label and cell.cell_type == "code":
             found[label] = f"{found.get(label, '')}{cell.source}\n"
     return found
+
+
+def plainly(markdown: str, note: str = "") -> str:
+    """Markdown with each exercise as plain text, which Colab and slides can show too."""
+    return EXERCISE.sub(lambda x: f"**Exercise {x[2]}**{note}\n\n{x[3]}", markdown)
 
 
 def hint(solution: str) -> str:
@@ -60,22 +78,55 @@ def hint(solution: str) -> str:
     return found[0].removeprefix("# ").replace("\n#", "") if found else ""
 
 
-def for_students(path: Path) -> NotebookNode:
-    """The notebook with a cell to work in and a cell that checks it, in place of each solution."""
-    notebook, pieces = _pieces(path)
-    notebook.cells, seen = [], set[str]()
-    for label, cell in pieces:
+def for_students(path: Path, secret: str = "") -> NotebookNode:
+    """The notebook with a cell to work in and a cell that checks it, in place of each solution.
+
+    With a `secret` it is the teacher's copy, whose locked cells nbgrader puts into a submission.
+    They run the chapter on rows that the secret picks for each student, and fail a wrong answer.
+    """
+    notebook = nbformat.read(path, as_version=4)
+    found = pieces(notebook)
+    graded = {label for label, cell in found if "graded" in cell.metadata.get("tags", [])}
+    cells: list[NotebookNode] = []
+    is_noted = False  # whether `check` knows all that the chapter has computed
+    for label, group in itertools.groupby(found, key=lambda piece: piece[0]):
         if not label:
-            notebook.cells.append(cell)
-        elif label not in seen:
-            if not seen:  # before the exercise that was just added
-                notebook.cells.insert(-1, new_code_cell(_SETUP.format(chapter=path.stem)))
-            seen.add(label)
-            work, check = "# Your work goes here.\nanswer = None", f'check("{label}", answer)'
-            notebook.cells += [new_code_cell(work), new_code_cell(check)]
-    for position, cell in enumerate(notebook.cells):
+            own = [cell for _, cell in group]
+            is_noted = is_noted and all(cell.cell_type != "code" for cell in own)
+            cells += own
+            continue
+        asked = cells.pop()
+        if not is_noted:
+            hidden = {"tags": ["hide-input"]}
+            cells.append(new_code_cell(_SETUP.format(chapter=path.stem), metadata=hidden))
+            is_noted = True
+        cells += _to_answer(asked.source, label, label in graded, bool(secret))
+    for position, cell in enumerate(cells):
         cell["id"] = f"cell-{position}"
+        if cell.cell_type == "code" and graded:
+            role = {"grade": False, "solution": False, "locked": True, "grade_id": cell["id"]}
+            cell.metadata["nbgrader"] = role | {"schema_version": 3} | cell.metadata.pop("role", {})
+        cell.metadata.pop("role", None)
+        if secret and is_beginning(cell):
+            cell["source"] = _OTHER_ROWS.format(secret=secret) + cell.source
+    notebook.cells = cells
     return notebook
+
+
+def _to_answer(asked: str, label: str, is_graded: bool, is_teachers: bool) -> list[NotebookNode]:
+    """An exercise, the cell to work in, and the check."""
+    scaffold = _SCAFFOLD.search(asked)
+    start = scaffold[1] if scaffold else "# Your work goes here."
+    # The tag lets "Run All" go on past blanks that are not filled in yet.
+    marks = {"tags": ["raises-exception"], "role": {"solution": True, "locked": False}}
+    work = new_code_cell(f"answer = None\n{start}", metadata=marks)
+    check = new_code_cell(f'check("{label}", answer)')
+    if is_graded:
+        check.metadata["role"] = {"grade": True, "points": 1}
+    if is_graded and is_teachers:
+        check.source = f'check("{label}", answer, graded=True)'
+    text = plainly(_SCAFFOLD.sub("", asked), " *(graded)*" if is_graded else "")
+    return [new_markdown_cell(text), work, check]
 
 
 def _copied(namespace: Mapping[str, Any]) -> dict[str, Any]:
@@ -115,19 +166,20 @@ class Checker:
             raise UserError(f"The installed book has no chapter {chapter!r} to check against.")
         self._solutions, self._namespace = solutions(path), _copied(namespace)
 
-    def __call__(self, label: str, answer: Any) -> None:
-        """Say whether the answer is right and, if not, what to look at."""
+    def __call__(self, label: str, answer: Any, graded: bool = False) -> None:
+        """Say whether the answer is right and, if not, what to look at. A `graded` one fails."""
         if label not in self._solutions:
             raise UserError(f"There is no exercise {label!r}: use {', '.join(self._solutions)}.")
-        if answer is None:
-            print("Not answered yet: put your result in `answer`, and run both cells again.")
-            return
-        namespace = _copied(self._namespace)
-        with capture_output():
-            exec(self._solutions[label], namespace)
-        print(verdict := feedback(answer, namespace["answer"]))
-        if verdict.startswith("Not yet") and (advice := hint(self._solutions[label])):
-            print(advice)
+        if answer is None or "Ellipsis" in repr(answer):
+            verdict = "Not answered yet: put your result in `answer`, and run both cells again."
+        else:
+            namespace = _copied(self._namespace)
+            with capture_output():
+                exec(self._solutions[label], namespace)
+            verdict = feedback(answer, namespace["answer"], hint(self._solutions[label]))
+        if graded and verdict != "Correct.":
+            raise UserError(verdict)
+        print(verdict)
 
 
 def _is_rounded(values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -139,10 +191,11 @@ def _is_rounded(values: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     return np.any(rounded, axis=0) & ((values != values.round()) | (abs(wanted) > 1))
 
 
-def feedback(given: Any, expected: Any) -> str:
+def feedback(given: Any, expected: Any, advice: str = "") -> str:
     """A verdict that shows no expected value. Each is a number or a list of them.
 
-    Two Series with the same labels are matched by label, and anything else by position.
+    Two Series with the same labels are matched by label, and anything else by position. The
+    `advice` follows a mistake of content, and not one of format.
     """
     wanted = np.asarray(expected, dtype=float).ravel()
     if not wanted.size:
@@ -170,14 +223,14 @@ def feedback(given: Any, expected: Any) -> str:
         return "Not yet: these are the right numbers in another order."
     if matches(values / 100).all():
         return "Not yet: give a share between 0 and 1, not a percentage."
-    if np.isnan(values[~right]).any():
-        return "Not yet: `answer` holds a NaN where there should be a number."
-    where = ""
-    if wanted.size > 1:
-        names = expected.index if labelled else range(wanted.size)
-        where = f" at {np.sum(~right)} of {wanted.size} places, first at {names[right.argmin()]!r}"
-    if matches(abs(values), abs(wanted)).all():
-        return f"Not yet: the size is right, but the sign is flipped{where}."
     if _is_rounded(values[~right], wanted[~right]).all():
         return "Not yet: `answer` is rounded too far. Keep at least three decimals."
-    return f"Not yet: `answer` differs from the solution{where}."
+    fault = "`answer` differs from the solution"
+    if np.isnan(values[~right]).any():
+        fault = "`answer` holds a NaN where there should be a number"
+    elif matches(abs(values), abs(wanted)).all():
+        fault = "the size is right, but the sign is flipped"
+    if wanted.size > 1:
+        names = expected.index if labelled else range(wanted.size)
+        fault += f" at {np.sum(~right)} of {wanted.size} places, first at {names[right.argmin()]!r}"
+    return f"Not yet: {fault}.\n{advice}".strip()

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import jinja2
 import numpy as np
 import pandas as pd
 from IPython.display import Markdown, display
@@ -17,24 +18,6 @@ from bcare.stance import baselines, evidence, risk_frames
 
 KEY = "bcare_explorer"
 BUDGETS = np.arange(1, 101) / 100
-# A page of its own for a notebook. It stands in for the book's theme, and fits its frame to itself.
-_PAGE = """<!doctype html>
-<style>
-{style}
-html {{
-  --pst-color-background: white; --pst-color-text-base: #222;
-  --pst-color-text-muted: #666; --pst-color-border: #ccc;
-  background: white; font-family: sans-serif; padding: 0.5rem; overflow: hidden;
-}}
-th, td {{ padding: 0.2em 1.5em 0.2em 0; text-align: left; }}
-</style>
-<div id="explorer"></div>
-{data}
-<script>
-{script}
-const page = document.documentElement;
-new ResizeObserver(() => (frameElement.height = page.offsetHeight)).observe(page);
-</script>"""
 
 
 def queues(frame: pd.DataFrame, methods: Sequence[str], note: str = "") -> list[dict[str, Any]]:
@@ -77,13 +60,13 @@ def recorded() -> list[dict[str, Any]]:
 def show(found: Sequence[dict[str, Any]] | None = None) -> None:
     """Show a working explorer in a notebook, of these queues or else of the `recorded` ones."""
     static = paths.HOME / "book" / "static"
-    page = _PAGE.format(
+    page = jinja2.Template((static.parent / "explorer.html.j2").read_text(encoding="utf-8")).render(
         style=(static / "book.css").read_text(encoding="utf-8"),
         data=element([{"queues": json.dumps(recorded() if found is None else found)}]),
         script=(static / "explorer.js").read_text(encoding="utf-8"),
     )
-    frame = f'<iframe title="Explorer" width="100%" frameborder="0" srcdoc="{html.escape(page)}">'
-    display({"text/html": f"{frame}</iframe>"}, raw=True)
+    frame = '<iframe title="Explorer" width="100%" frameborder="0" allowfullscreen srcdoc="{}">'
+    display({"text/html": frame.format(html.escape(page)) + "</iframe>"}, raw=True)
 
 
 def offer(found: Sequence[dict[str, Any]]) -> None:

@@ -9,47 +9,46 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import pandas as pd
+from IPython import get_ipython
 
 from bcare import paths, versioned
-from bcare.experiment import own, table_store
+from bcare.chapter import parameters
+from bcare.experiment import table_store
 from bcare.files import tables
 from bcare.stats import Interval
 
 FORMAT = 1
-MANIFEST = "run.json"
 _FILES = re.compile(r"(table|figure|claims)-\d+(-\d+)?\.(csv|tex|pdf)")
 
 
 class Export:
-    """Writes into `folder`, in place of an earlier run's files.
+    """Writes into `folder`, in place of an earlier run's files. One that was edited is kept.
 
     A file is numbered after its cell's place among the chapter's `cells` that show such a thing,
     so other parameters never give its name to another result.
     """
 
-    def __init__(self, folder: Path, cells: Sequence[str], parameters: Mapping[str, Any]) -> None:
-        self._folder, self._cells, self._seen = folder, list(cells), Counter[str]()
+    def __init__(self, folder: Path, cells: Sequence[str], values: Mapping[str, Any]) -> None:
+        self._folder, self._cells = folder, list(cells)
+        self._seen = Counter[tuple[str, int]]()
         for path in folder.glob("*"):
-            if _FILES.fullmatch(path.name):
+            if _FILES.fullmatch(path.name) and paths.is_ours(path):
                 path.unlink()
-        lists = (each for each in parameters.values() if isinstance(each, list))
-        files = [name for each in lists for name in each if own.is_file(str(name))]
-        made = {
-            "parameters": parameters,
-            "files": {name: own.read(name).digest for name in files},
-            **table_store.run(None)["setting"],
-        }
-        paths.replace(folder / MANIFEST, versioned.dumps(FORMAT, made))
+        files = {str(path): paths.checksum(path) for path in parameters.files(values)}
+        made = {"parameters": values, "files": files, **table_store.run(None)["setting"]}
+        paths.write(folder / "run.json", versioned.dumps(FORMAT, made))
 
-    def _path(self, kind: str, cell: str) -> Path:
-        if cell.strip() not in self._cells:  # a reader's own, or one that was edited
-            self._cells.append(cell.strip())
-        place = self._cells.index(cell.strip())
-        name = f"{kind}-{1 + sum(f'notebook.{kind}(' in x for x in self._cells[:place]):02}"
-        self._seen[name] += 1
-        return self._folder / (name + f"-{self._seen[name]}" * (self._seen[name] > 1))
+    def _path(self, kind: str) -> Path:
+        history = get_ipython().user_ns["In"]
+        if (cell := history[-1].strip()) not in self._cells:  # a reader's own, or an edited one
+            self._cells.append(cell)
+        earlier = self._cells[: self._cells.index(cell)]
+        name = f"{kind}-{1 + sum(f'notebook.{kind}(' in each for each in earlier):02}"
+        self._seen[name, len(history)] += 1
+        count = self._seen[name, len(history)]
+        return self._folder / (f"{name}-{count}" if count > 1 else name)
 
-    def table(self, frame: pd.DataFrame, style: Any, cell: str, kind: str = "table") -> None:
+    def table(self, frame: pd.DataFrame, style: Any, kind: str = "table") -> None:
         """CSV at full precision, an interval as three columns; and LaTeX, as the page shows it."""
         flat = frame.set_axis([_heading(name) for name in frame.columns], axis=1)
         flat = flat.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
@@ -60,14 +59,15 @@ class Export:
             )
             found[str(name)] = ends.get("estimate")
             found |= {f"{name}, {end}": ends[end] for end in ("low", "high") if end in ends}
-        path = self._path(kind, cell)
+        path = self._path(kind)
         tables.write(pd.DataFrame(found), path.with_suffix(".csv"))
-        paths.replace(path.with_suffix(".tex"), style.to_latex(hrules=True))
+        paths.write(path.with_suffix(".tex"), style.to_latex(hrules=True))
 
-    def figure(self, cell: str) -> None:
+    def figure(self) -> None:
         """The current figure as PDF, with TrueType fonts, since publishers refuse Type 3."""
-        with plt.rc_context({"pdf.fonttype": 42}):
-            plt.savefig(self._path("figure", cell).with_suffix(".pdf"), bbox_inches="tight")
+        path = self._path("figure").with_suffix(".pdf")
+        with plt.rc_context({"pdf.fonttype": 42}), paths.writing(path) as draft:
+            plt.savefig(draft, format="pdf", bbox_inches="tight")
 
 
 def _heading(name: Any) -> str:

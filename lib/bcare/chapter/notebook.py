@@ -1,7 +1,6 @@
 """What a chapter puts on the page: computed sentences, tables, figures, claims and provenance."""
 
 import contextlib
-import difflib
 import functools
 import io
 import json
@@ -27,18 +26,12 @@ from bcare.errors import UserError
 from bcare.experiment import datasets, own
 from bcare.experiment.study import KEY, Study
 from bcare.inference import models
-from bcare.stance import evidence, large_verifier
 
 CLAIMS_KEY, FINDINGS_KEY = "bcare_claims", "bcare_findings"
 # On a figure: the least width, in pixels, at which its smallest text is `LEGIBLE` pixels high.
 WIDTH_KEY, LEGIBLE = "bcare_legible_width", 9
-_VERIFIERS = {
-    models.short_name(evidence.LAPTOP): "laptop verifier",
-    models.short_name(large_verifier.NAME): "large verifier",
-    "compact-large": "default verifier",
-    "compact": "compact verifier",
-    own.NAME: "your file's evidence",
-}
+_VERIFIERS = {models.short_name(name): word for name, word in parameters.VERIFIERS.items()}
+_VERIFIERS[own.NAME] = "your file's evidence"
 # How a chapter words a verdict on a difference, as in "the hybrid is clearly above both".
 STANDINGS = {
     "holds": "clearly above",
@@ -51,7 +44,6 @@ _OWN_DATA = (
     "**This run is on your own data.** Every computed figure is of your file, unless it is marked "
     "as the paper's, as a simulation or as the worked example."
 )
-_ASSIGNED = re.compile(r"^(\w+) *= *[^=]", re.MULTILINE)
 _SIGNED_ZERO = re.compile(r"(?<![\w.%-])[+-](?=0(?:\.0+)?(?!\.?\w))")
 _NUMERIC_CELL = re.compile(r"(?<=>)[-+\d.,%\[\] ]+(?=</td>)")
 
@@ -63,48 +55,22 @@ def begin(chapter: str = "") -> None:
     """Check and type the parameters, whether papermill or a person set them, and set the style.
 
     Call it in the first code cell after the parameters. With the name of one of the book's
-    chapters, a parameters cell that was edited is checked against that chapter's own.
+    chapters, the parameters cell may assign no name that the book's own does not.
     """
     namespace, path = get_ipython().user_ns, paths.HOME / "notebooks" / f"{chapter}.ipynb"
     cells = json.loads(path.read_bytes())["cells"] if path.is_file() else []
     code = ["".join(cell["source"]).strip() for cell in cells if cell["cell_type"] == "code"]
-    written, injected = _parameter_cells(namespace["In"], code[0] if code else "")
-    defaults = parameters.assigned(code[0] if code else written if injected else "")
-    names = _ASSIGNED.findall(written) if code else list(defaults)
-    # A reader may add a parameter of their own, but one that is nearly ours is a slip.
-    slips = [name for name in names if difflib.get_close_matches(name, defaults, cutoff=0.8)]
-    parameters.check_names(slips, defaults)
-    parameters.check_names(_ASSIGNED.findall(injected), names)
-    values = parameters.resolve(defaults, {x: namespace[x] for x in defaults if x in namespace})
-    parameters.check_files(values)
+    values = parameters.in_force(code[0] if code else "", namespace["In"], namespace)
+    namespace.update(values)
     if any(map(own.is_file, values.get("datasets", ()))):
         say(_OWN_DATA)
-    values |= parameters.for_own_data(values, defaults)
-    namespace.update(values)
+    if values.get("budget") == 1 and isinstance(values["budget"], int):
+        say('**`budget = 1` is taken as one row.** For every row, write `1.0` or `"100%"`.')
     _export.clear()
     if values.get("export"):
         _export.append(Export(Path(str(values["export"])).expanduser() / chapter, code, values))
     warnings.filterwarnings("ignore", "IProgress not found")
     plots.set_style()
-
-
-def _parameter_cells(history: Sequence[str], ours: str) -> tuple[str, str]:
-    """The parameters cell as it was last run, and the one that papermill put after it, or "".
-
-    Only this and `_cell` rely on IPython's history, and on how papermill's cell opens.
-    """
-    *earlier, last, _ = ["", "", *history]
-    if last.startswith("# Parameters\n"):
-        return earlier[-1], last
-    names = set(_ASSIGNED.findall(ours))
-    alike = (
-        x for x in [last, *earlier[::-1]] if 2 * len(names & {*_ASSIGNED.findall(x)}) > len(names)
-    )
-    return next(alike, ""), ""
-
-
-def _cell() -> str:
-    return str(get_ipython().user_ns["In"][-1])
 
 
 @contextlib.contextmanager
@@ -114,13 +80,13 @@ def advising(parameter_of: Mapping[str, str]) -> Iterator[None]:
         yield
     except UserError as error:
         named = [f"{name} for {flag}" for flag, name in parameter_of.items() if flag in str(error)]
-        hint = f" In this notebook, set the parameter {listed(named)}." * bool(named)
+        hint = f" In this notebook, set the parameter {listed(named)}." if named else ""
         raise UserError(f"{error}{hint}") from None
 
 
 def share(budget: float, study: Study) -> float:
-    """A budget as a share. A count above 1 is of all the study's rows together."""
-    return min(1.0, budget / len(study.rows())) if budget > 1 else float(budget)
+    """A budget as a share. A whole number counts all the study's rows together."""
+    return min(1.0, budget / len(study.rows())) if isinstance(budget, int) else budget
 
 
 def counted(count: float, noun: str, plural: str = "") -> str:
@@ -171,7 +137,7 @@ def table(
     An index with no name is left out.
     """
     for export in _export:
-        export.table(frame, _styled(frame, formats, na, "latex"), _cell())
+        export.table(frame, _styled(frame, formats, na, "latex"))
     page = (
         _styled(frame, formats, na, "html")
         .set_table_attributes('class="dataframe tex2jax_ignore mathjax_ignore"')
@@ -188,15 +154,11 @@ def _styled(
         frame = frame.rename_axis(index=None, columns=frame.index.name)
 
     def shown(value: Any, form: str | None) -> str:
-        if form is None:
+        if form is None and isinstance(value, float | stats.Interval):
+            form = "{:,.3f}"
+        elif form is None:
             is_count = isinstance(value, int | np.integer) and not isinstance(value, bool)
-            form = (
-                "{:,.3f}"
-                if isinstance(value, float | stats.Interval)
-                else "{:,}"
-                if is_count
-                else "{}"
-            )
+            form = "{:,}" if is_count else "{}"
         text = value if isinstance(value, str) else form.format(value)
         return text.replace("%", r"\%") if escape == "latex" and text is not value else text
 
@@ -211,7 +173,7 @@ def _styled(
 def figure(alt: str) -> None:
     """Show the current figure, with a description for readers who cannot see it."""
     for export in _export:
-        export.figure(_cell())
+        export.figure()
     picture = io.BytesIO()
     plt.savefig(picture, format="png", dpi=_DPI, bbox_inches="tight", facecolor="white")
     texts = [x for x in plt.gcf().findobj(Text) if x.get_visible() and x.get_text()]
@@ -240,14 +202,12 @@ class Claim:
     glance: str = ""
 
 
-def claims(found: Sequence[Claim], source: str = "Verifier", whose: str = "") -> None:
+def claims(found: Sequence[Claim], source: str = "Verifier", whose: str = "B-CARE") -> None:
     """Show a chapter's verdicts, and leave them in the output for the book's scorecard.
 
     `whose` is "B-CARE", "competent", "CUE" or "ours": the scorecard has a table for each.
     """
     has_target = any(each.paper.startswith("Our") for each in found)
-    # A copy of the book from an earlier release does not say whose.
-    whose = whose or ("CUE" if source == "Answers" else "ours" if has_target else "B-CARE")
     if source == "Verifier":
         found = [replace(each, verifier=named(each.verifier)) for each in found]
     entries = [asdict(each) | {"whose": whose} for each in found]
@@ -256,7 +216,7 @@ def claims(found: Sequence[Claim], source: str = "Verifier", whose: str = "") ->
     said = [replace(x, verdict=": ".join(filter(None, [x.verdict, x.direction]))) for x in found]
     frame = pd.DataFrame([astuple(each)[: len(headings)] for each in said], columns=headings)
     for export in _export:
-        export.table(frame, _styled(frame, None, "", "latex"), _cell(), "claims")
+        export.table(frame, _styled(frame, None, "", "latex"), "claims")
     page = frame.to_html(index=False, border=0)
     display(HTML(page), metadata={CLAIMS_KEY: entries})
 
@@ -310,7 +270,8 @@ def provenance(study: Study, large: bool = False) -> None:
         )
     if truncated := sum(use.truncated for use in latest if use.spec["stage"] != "predictions"):
         lines.append(f"{counted(truncated, 'text')} had to be cut to fit a model's context.")
-    lines += ["The large verifier's evidence is recorded and model-labelled."] * large
+    if large:
+        lines.append("The large verifier's evidence is recorded and model-labelled.")
     body = "\n\n".join(lines or ["No stored table was needed."])
     kind = "warning" if lost or failed else "note dropdown"
     say(f":::{{admonition}} Where these numbers come from\n:class: {kind}\n\n{body}\n:::")

@@ -1,17 +1,45 @@
 """A notebook's parameters: which it declares, and what the values typed for them mean."""
 
 import ast
-from collections.abc import Mapping
+import itertools
+import json
+import re
+from collections.abc import Mapping, Sequence
+from os.path import isfile  # unlike Path's, it takes a text too long for a name
+from pathlib import Path
 from typing import Any
 
 import yaml
 
+from bcare import paths
 from bcare.errors import UserError
 from bcare.experiment import datasets, own
 from bcare.files.typed import amount, listed
 from bcare.files.typed import check_names as check_names
-from bcare.inference import adapters
+from bcare.inference import adapters, models
 from bcare.stance import own_results
+
+# What the book calls its verifiers.
+VERIFIERS = {
+    "compact-large": "default verifier",
+    "compact": "compact verifier",
+    "google/flan-t5-large": "laptop verifier",
+    "large": "large verifier",
+}
+_ASSIGNED = re.compile(r"^(\w+) *= *[^=]", re.MULTILINE)
+_NAMES_MODELS = re.compile(r"(model|verifier|judge|encoder)s?$")
+
+
+def cell(notebook: Path) -> str:
+    """The code of a notebook's parameters cell."""
+    cells = json.loads(notebook.read_bytes())["cells"]
+    tagged = [x for x in cells if "parameters" in x["metadata"].get("tags", [])]
+    return "\n".join("".join(each["source"]) for each in tagged)
+
+
+def declared(notebook: Path) -> dict[str, Any]:
+    """A notebook's parameters and their defaults."""
+    return assigned(cell(notebook))
 
 
 def assigned(source: str) -> dict[str, Any]:
@@ -49,37 +77,79 @@ def typed(name: str, value: Any, default: Any) -> Any:
         return [typed(name, item, default[0]) for item in values] if default else values
     if isinstance(default, bool | int | float):
         parsed = yaml.safe_load(value) if isinstance(value, str) else value
-        kinds = {bool: "true or false", int: "a whole number", float: "a number"}
-        if type(parsed) is not type(default) and (type(parsed), type(default)) != (int, float):
+        kinds = {
+            bool: "true or false",
+            int: "a whole number from 0 to 4 billion",
+            float: "a number",
+        }
+        is_typed = type(parsed) is type(default) or (type(parsed), type(default)) == (int, float)
+        if not is_typed or (type(default) is int and not 0 <= parsed < 2**32):
             raise UserError(f"The parameter {name} must be {kinds[type(default)]}, not {value!r}.")
         return parsed
+    # Published answers go by short names, as their defaults show, and need no model.
+    if _NAMES_MODELS.search(name) and name not in ("trump_models", "published_models"):
+        return _full_names().get(str(value).casefold(), value)
     return value
 
 
-def check_files(given: Mapping[str, Any]) -> None:
-    """Refuse a dataset, a file of predictions or an own method that cannot be used."""
-    for name in filter(own.is_file, given.get("datasets", ())):
+def _full_names() -> dict[str, str]:
+    """Each recorded model, by the name that the book prints for it."""
+    pinned = yaml.safe_load((paths.DATA / "models.yml").read_bytes())
+    printed = {models.short_name(name): name for name in [*pinned, "tfidf"]}
+    printed |= {word: name for name, word in VERIFIERS.items()}
+    return {word.casefold(): name for word, name in printed.items()}
+
+
+def resolve(defaults: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The given parameters, typed like their defaults. A name or file that is wrong is refused."""
+    check_names(given, defaults)
+    values = {name: typed(name, value, defaults[name]) for name, value in given.items()}
+    for name in filter(own.is_file, values.get("datasets", ())):
         datasets.describe(name)
-    for name in filter(own.is_file, given.get("models", ())):
+    for name in filter(own.is_file, values.get("models", ())):
         own.read(name)
-    for name in given.get("own_methods", ()):
+    for name in values.get("own_methods", ()):
         own_results.function(name)
+    return values
 
 
-def for_own_data(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+def in_force(ours: str, history: Sequence[str], namespace: Mapping[str, Any]) -> dict[str, Any]:
+    """A running notebook's parameters, from the cells that it has run and what they assigned.
+
+    `ours` is the parameters cell as the book has it, or "" for a notebook of someone's own.
+    """
+    names = set(_ASSIGNED.findall(ours))
+    written = injected = ""
+    for before, source in itertools.pairwise(["", *history]):
+        if source.startswith("# Parameters\n"):  # papermill's cell, which follows the notebook's
+            written, injected = before, source
+        elif 2 * len(names.intersection(_ASSIGNED.findall(source))) > len(names):
+            written, injected = source, ""
+    defaults = assigned(ours or written)
+    check_names(_ASSIGNED.findall(f"{written}\n{injected}"), defaults)
+    values = resolve(defaults, {x: namespace[x] for x in defaults if x in namespace})
+    return values | _for_own_data(values, defaults)
+
+
+def _for_own_data(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
     """Where every dataset is a file, what takes the place of our default models and verifier."""
     names = values.get("datasets", ())
     if not names or not all(map(own.is_file, names)):
         return {}
-    files = list(map(own.read, names))
+    tables = list(map(own.read, names))
     instead = {
-        "models": [own.NAME if all(file.predicted for file in files) else "tfidf"],
-        "verifier": own.NAME if all(file.has_evidence for file in files) else adapters.DEFAULT,
+        "models": [own.NAME if all(each.predicted for each in tables) else "tfidf"],
+        "verifier": own.NAME if all(each.has_evidence for each in tables) else adapters.DEFAULT,
     }
     return {x: value for x, value in instead.items() if x in values and values[x] == defaults[x]}
 
 
-def resolve(declared: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The given parameters, checked against the declared ones and typed like them."""
-    check_names(given, declared)
-    return {name: typed(name, value, declared[name]) for name, value in given.items()}
+def items(values: Mapping[str, Any]) -> list[str]:
+    """Every value as text, lists' items included, and "file.py:function" as its file."""
+    found = (x for each in values.values() for x in (each if isinstance(each, list) else [each]))
+    return [re.sub(r"(?<=\.py):\w+$", "", str(each)) for each in found]
+
+
+def files(values: Mapping[str, Any]) -> list[Path]:
+    """The files that the parameters name."""
+    return [path for each in items(values) if isfile(path := Path(each).expanduser())]  # noqa: PTH113
