@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import subprocess
 
 import nbformat
 import pandas as pd
@@ -12,13 +13,12 @@ from markdown_it import MarkdownIt
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from bcare import UserError, paths, stats
-from bcare.builder import book, running
+from bcare.builder import book, edition, running
 from bcare.chapter import notebook, parameters
 from bcare.commands import book as commands
 from bcare.commands.cli import main
 from bcare.experiment import table_store
-
-pytestmark = pytest.mark.slow
+from bcare.experiment.study import Study
 
 CHAPTERS = sorted(paths.HOME.glob("notebooks/*.ipynb"))
 KERNEL = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
@@ -27,7 +27,9 @@ KERNEL = {"kernelspec": {"name": "python3", "display_name": "Python 3", "languag
 def write_chapter(code, prose="", name="only"):
     cells = [
         new_markdown_cell(f"# Only\n{prose}"),
-        new_code_cell("budget = 0.2", metadata={"tags": ["parameters"]}),
+        new_code_cell(
+            "budget = 0.2  # A share.\nfile = ''  # A file.", metadata={"tags": ["parameters"]}
+        ),
         new_code_cell(code),
     ]
     nbformat.write(new_notebook(cells=cells, metadata=KERNEL), f"notebooks/{name}.ipynb")
@@ -43,17 +45,33 @@ def small_book(tmp_path, monkeypatch):
     return tmp_path / "_build" / "html"
 
 
-def test_a_build_shows_its_parameters_and_a_failed_one_leaves_no_stale_page(small_book, capsys):
-    write_chapter("print('doubled:', 2 * budget)")
-    assert main(["book", "-p", "budget", "0.35"]) == 0
-    assert "doubled: 0.7" in (small_book / "notebooks" / "only.html").read_text()
+@pytest.mark.slow
+def test_a_build_has_its_parameters_and_buttons_and_no_path_or_stale_page(small_book, capsys):
+    write_chapter("print('doubled:', 2 * budget, 'from', file)")
+    commit = ["-c", "user.name=a", "-c", "user.email=", "commit", "--allow-empty", "-m", "a"]
+    for words in (["init"], commit):
+        subprocess.run(["git", *words], check=True, capture_output=True)
+    given = ["-p", "budget", "0.35", "-p", "file", "/private/client/mine.csv"]
+    assert main(["book", *given, "--repository", "a/b"]) == 0
+    page = (small_book / "notebooks" / "only.html").read_text()
+    assert "doubled: 0.7 from mine.csv" in page
+    files = [path for path in small_book.rglob("*") if path.is_file()]
+    assert not [path for path in files if b"/private/client" in path.read_bytes()]
+    assert "mybinder.org/v2/gh/a/b/launch?urlpath=lab/tree/notebooks/only.ipynb" in page
+    assert "colab.research.google.com/github/a/b/blob/launch/notebooks/only.ipynb" in page
+    launch = small_book.parent / "launch"
+    archive = (launch / "requirements.txt").read_text().removeprefix("bcare[lab] @ ").strip()
+    assert re.fullmatch(r"https://github.com/a/b/archive/\w{40}.zip", archive)
+    for path in CHAPTERS:
+        assert archive in nbformat.read(launch / "notebooks" / path.name, 4).cells[0].source
+
     write_chapter("1 / 0")
-    for _ in range(2):
-        assert main(["book"]) == 2
-        assert "only failed: ZeroDivisionError" in capsys.readouterr().err
-    assert not small_book.exists()
+    assert main(["book"]) == 2
+    assert "only failed: ZeroDivisionError" in capsys.readouterr().err
+    assert not list(small_book.parent.glob("html*"))
 
 
+@pytest.mark.slow
 def test_chapters_run_side_by_side_but_compute_one_at_a_time(small_book, monkeypatch):
     # Each waits to meet the other, and holds the file `busy` from its turn until its exit.
     code = """
@@ -73,9 +91,11 @@ time.sleep(0.3)"""
     assert len(running.execute_all(book.plan(book.home(), {}), small_book, {}, jobs=2)) == 2
 
 
+@pytest.mark.slow
 def test_summaries_are_replaced_only_once_all_are_made(small_book, tmp_path, monkeypatch):
     monkeypatch.setattr(paths, "HOME", tmp_path)
     monkeypatch.setattr(table_store, "SHIPPED", tmp_path / "recorded")
+    monkeypatch.setattr(edition, "CLAIMS", tmp_path / "claims.json")
     paths.replace(table_store.SHIPPED / "summaries" / "old.csv", "old")
     code = """
 from bcare.experiment.study import Study
@@ -93,18 +113,20 @@ Study(["classroom"]).summary(counted)"""
     assert table.read_text() == "n\n3\n"
     spec = table_store.read(manifest).spec
     assert table_store.find(table_store.SHIPPED, spec)
-    book.check_summaries()
-    table.write_text("n\n4\n")
-    with pytest.raises(UserError, match="counted-.* is not what the book computes now"):
-        book.check_summaries()
+    with book.fresh_summaries(book.plan(tmp_path, {})) as work:
+        book.check_summaries(work)
+        table.write_text("n\n4\n")
+        with pytest.raises(UserError, match="counted-.* is not what the book computes now"):
+            book.check_summaries(work)
     monkeypatch.setenv(table_store.IGNORE_SHIPPED, "summaries")
     assert not table_store.find(table_store.SHIPPED, spec)
 
 
+@pytest.mark.slow
 def test_a_broken_link_fails_the_build(small_book, capsys):
     write_chapter("pass", "{doc}`nowhere`")
     write_chapter("1 / 0", name="skipped")
-    with pytest.raises(UserError, match="no chapter 'olny': choose from only, skipped"):
+    with pytest.raises(UserError, match="no chapter 'olny': did you mean 'only'"):
         book.build(small_book.parent, {}, only=["olny"])
     with pytest.raises(UserError, match="could not be rendered"):
         book.build(small_book.parent, {}, only=["only"])
@@ -127,11 +149,21 @@ def test_a_mistake_is_one_line_before_anything_runs(small_book, capsys, argument
     assert message in line
 
 
-def test_someone_elses_html_folder_is_not_deleted(small_book):
-    write_chapter("pass")
+def test_a_site_that_someone_added_to_is_kept(small_book, monkeypatch, capsys):
+    def render(staging):
+        paths.replace(staging / "site" / "index.html", "ours")
+        return staging / "site"
+
+    monkeypatch.setattr(book, "_render", render)
+    monkeypatch.setattr(book.layout, "slides", lambda chapters: "")
+    monkeypatch.setattr(book.pages, "_costs", str)
+    for _ in range(2):
+        assert main(["book"]) == 0
+    assert "kept" not in capsys.readouterr().err
     paths.replace(small_book / "mine.html", "mine")
-    assert main(["book"]) == 2
-    assert (small_book / "mine.html").read_text() == "mine"
+    assert main(["book"]) == 0
+    assert "kept as html.kept-1" in capsys.readouterr().err
+    assert (small_book.with_name("html.kept-1") / "mine.html").read_text() == "mine"
 
 
 @pytest.mark.parametrize(
@@ -153,14 +185,48 @@ def test_values_as_people_type_them(typed, default, expected):
     assert parameters.typed("name", typed, default) == expected
 
 
-def test_a_flag_that_is_neither_true_nor_false_is_refused():
-    with pytest.raises(UserError, match="refresh must be true or false"):
-        parameters.typed("refresh", "maybe", False)
+CELL = 'seed = 0\nbudget = 0.2\nrefresh = False\nmodels = ["x"]\nverifier = "y"'
 
 
-def test_a_parameter_left_empty_in_a_profile_is_named():
-    with pytest.raises(UserError, match="verifier has no value"):
-        parameters.typed("verifier", None, "large")
+def in_force(*history):
+    namespace = {}
+    for cell in history:
+        exec(cell, namespace)
+    return parameters.in_force(CELL, history, namespace)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("sead = 7", "no parameter 'sead': did you mean 'seed'"),
+        ("Seed = 7", "no parameter 'Seed'"),
+        ("BUDGET = 0.5", "no parameter 'BUDGET'"),
+        ("seed = -1", "seed must be a whole number from 0"),
+        ('seed = "one"', "seed must be a whole number"),
+        ('refresh = "maybe"', "refresh must be true or false"),
+        ("verifier = None", "verifier has no value"),
+    ],
+)
+def test_a_slip_is_refused_by_hand_and_through_papermill_until_it_is_mended(line, message):
+    for history in ([f"{CELL}\n{line}"], [CELL, f"# Parameters\n{line}"]):
+        with pytest.raises(UserError, match=message):
+            in_force(*history, "imports = 1", "imports = 1")
+        assert in_force(*history, CELL, "mine = 1")["seed"] == 0
+
+
+def test_a_model_may_be_named_as_the_book_prints_it():
+    named = (
+        'models = ["flan-t5-base", "TF-IDF", "SmolLM2-360M", "a/b"]\nverifier = "Large verifier"'
+    )
+    values = in_force(f"{CELL}\n{named}")
+    full = ["google/flan-t5-base", "tfidf", "HuggingFaceTB/SmolLM2-360M-Instruct", "a/b"]
+    assert values["models"] == full and values["verifier"] == "large"
+    assert notebook.named(values["verifier"]) == "large verifier"
+
+
+def test_a_budget_of_one_is_one_row():
+    study = Study(["classroom"])
+    assert [notebook.share(x, study) for x in (1, 30, 1.0)] == [1 / 150, 0.2, 1.0]
 
 
 def test_a_sentence_is_shown_as_it_was_written(capsys, monkeypatch):
@@ -195,6 +261,7 @@ def test_markup_in_a_text_stays_text():
     assert page == text.replace("<", "&lt;").replace(">", "&gt;")
 
 
+@pytest.mark.slow
 def test_plain_papermill_obeys_parameters_and_refuses_a_misspelt_one(tmp_path):
     chapter, out = paths.HOME / "notebooks" / "04_ranking_errors.ipynb", tmp_path / "out.ipynb"
     given = {"datasets": "covid19,pstance", "models": "tfidf", "verifier": "large", "limit": "all"}
@@ -208,9 +275,10 @@ def test_plain_papermill_obeys_parameters_and_refuses_a_misspelt_one(tmp_path):
         papermill.execute_notebook(chapter, out, {"budgt": 0.1})
 
 
+@pytest.mark.slow
 def test_papermill_sees_every_parameter():
     for chapter in paths.HOME.glob("notebooks/*.ipynb"):
-        assert set(papermill.inspect_notebook(str(chapter))) == set(book.declared(chapter))
+        assert set(papermill.inspect_notebook(str(chapter))) == set(parameters.declared(chapter))
 
 
 @pytest.mark.parametrize("profile", [path.stem for path in book.PROFILES.glob("*.yml")])

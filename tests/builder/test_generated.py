@@ -1,15 +1,20 @@
 """What the builder writes into the prose pages."""
 
 import json
+import re
+from dataclasses import asdict
 
+import nbformat
 import numpy as np
 import pandas as pd
 import pytest
+from markdown_it import MarkdownIt
+from nbformat.v4 import new_code_cell, new_notebook, new_output
 
-from bcare import metrics, paths
-from bcare.builder import dataflow, pages
+from bcare import metrics
+from bcare.builder import pages
 from bcare.chapter import explorer, parameters
-from bcare.chapter.notebook import CLAIMS_KEY
+from bcare.chapter.notebook import Claim
 from bcare.experiment import table_store
 
 
@@ -35,80 +40,50 @@ def test_comments_are_read_from_beside_or_above():
     assert parameters.comments(cell) == {"a": "beside", "b": "above, in two lines", "c": ""}
 
 
-def test_only_parameters_that_feed_a_summary_are_found():
-    code = """
-rows = load(overwritten)
-rows = load(direct)
-rows["more"] = score(column)
-parts = []
-def scaled(unused):
-    return unused * inside
-for each in looped:
-    parts.append(scaled(each))
-if parts:
-    counts = study.summary(count, rows, parts)
-def wrapper(*arguments):
-    return study.summary(count, hidden, *arguments)
-try:
-    wrapper(passed)
-finally:
-    plot(counts, later)
-"""
-    feeding = {"direct", "column", "inside", "looped", "hidden", "passed"}
-    assert (
-        dataflow.reaching_summaries(code, {*feeding, "overwritten", "unused", "later"}) == feeding
-    )
-
-
-def test_claims_are_split_and_an_unknown_stage_is_listed(tmp_path, monkeypatch):
-    executed = {}
-    for chapter, whose in {"20_new": "B-CARE", "13_cue": "CUE", "05_ours": "ours"}.items():
-        claim = dict.fromkeys(["paper", "verifier", "ours", "rows"], "a | b")
-        claim |= {"statement": f"Claim {chapter[:2]}", "verdict": "holds", "whose": whose}
-        cell = {"outputs": [{"metadata": {CLAIMS_KEY: [claim]}}]}
-        paths.replace(tmp_path / f"{chapter}.ipynb", json.dumps({"cells": [cell]}))
-        executed[tmp_path / f"{chapter}.ipynb"] = 1.0
+@pytest.fixture
+def one_table(tmp_path, monkeypatch):
     monkeypatch.setattr(table_store, "SHIPPED", tmp_path / "recorded")
     run = table_store.run("an abacus", rows=1234, epochs=2)
-    table_store.write(
-        table_store.SHIPPED, table_store.Record({"stage": "novel"}, pd.DataFrame(), "fp32", [run])
-    )
-
-    pages.write(tmp_path, executed, {}, sorted(paths.HOME.glob("notebooks/*.ipynb")))
-    written = {path.stem: path.read_text() for path in tmp_path.glob("*.txt")}
-    for name, number in {"scorecard": "20", "scorecard_cue": "13", "scorecard_ours": "05"}.items():
-        _, _, row = written[name].splitlines()
-        assert f"Claim {number}" in row
-        assert row.count("|") == 3  # the claim and one verdict
-    assert "| novel | – | – | fp32 | 1,234 | 0 | 0.0 |" in written["tables"]
-    budget = next(line for line in written["parameters"].splitlines() if "`budget`" in line)
-    assert "04_ranking_errors.ipynb)," in budget
-    assert "12_verifier_strength.ipynb)†" in budget
+    record = table_store.Record({"stage": "novel"}, pd.DataFrame(), "fp32", [run])
+    table_store.write(table_store.SHIPPED, record)
 
 
-def test_the_scorecard_opens_with_the_claims_sorted_by_outcome(tmp_path):
-    verdicts = {
-        "Firm": ["holds", "not applicable"],
-        "Split": ["holds", "does not hold", "inconclusive"],
-        "Open": ["inconclusive", "inconclusive"],
-        "Waiting": ["not recorded", "not applicable"],
-    }
+def cells(markdown):
+    """The text of each cell of a Markdown table's body, row by row."""
+    page = MarkdownIt().enable("table").render(markdown).partition("<tbody>")[2]
+    rows = [re.findall("<td[^>]*>(.*)</td>", row) for row in page.split("<tr>")[1:]]
+    return [[" ".join(re.sub("<.*?>", " ", each).split()) for each in row] for row in rows]
+
+
+def test_the_scorecard_opens_with_the_short_claims_and_splits_the_rest(one_table):
+    def claim(statement, whose, verifier, verdict, glance=""):
+        said = Claim(statement, "a | b", verifier, "0.1", verdict, "9 rows", "A test", "", glance)
+        return asdict(said) | {"whose": whose, "chapter": "05_x"}
+
     claims = [
-        {
-            "statement": name,
-            "paper": "",
-            "verifier": str(i),
-            "ours": "",
-            "rows": "",
-            "verdict": each,
-        }
-        for name, found in verdicts.items()
-        for i, each in enumerate(found)
+        claim("Long", "B-CARE", "small", "holds", "Short"),
+        claim("Long", "B-CARE", "big", "does not hold", "Short"),
+        claim("Other", "B-CARE", "big", "inconclusive"),
+        claim("Theirs", "CUE", "answers", "holds"),
     ]
-    cell = {"outputs": [{"metadata": {CLAIMS_KEY: claims}}]}
-    paths.replace(tmp_path / "05_x.ipynb", json.dumps({"cells": [cell]}))
-    pages.write(tmp_path, {tmp_path / "05_x.ipynb": 1.0}, {})
-    lines = (tmp_path / "standing.txt").read_text().splitlines()
-    expected = ["every verifier", "fails under another", "Inconclusive", "Not tested"]
-    for line, heading, name in zip(lines, expected, verdicts, strict=True):
-        assert heading in line and f"[{name}]" in line
+    parts = pages.without_running([], claims)
+    assert cells(parts["glance"]) == [["Short", "B-CARE's", "holds small does not hold big"]]
+    assert cells(parts["scorecard"]) == [
+        ["Long The paper: a | b", "holds 0.1 9 rows", "does not hold 0.1 9 rows"],
+        ["Other The paper: a | b", "–", "inconclusive 0.1 9 rows"],
+    ]
+    assert "(../notebooks/05_x.ipynb#a-test)" in parts["scorecard_cue"]
+    assert "No chapter" in parts["scorecard_ours"]
+    assert cells(parts["tables"]) == [["novel", "–", "–", "fp32", "1,234", "0", "0.0"]]
+
+
+def test_a_prose_page_can_quote_a_cell_whether_or_not_it_ran(one_table, tmp_path):
+    said = new_output("display_data", {"text/markdown": "See [this](04_x.ipynb)."})
+    quoted = [
+        new_code_cell(outputs=[said], metadata={"tags": ["quote-ran"]}),
+        new_code_cell(metadata={"tags": ["answer"]}),
+    ]
+    nbformat.write(new_notebook(cells=quoted), tmp_path / "07_y.ipynb")
+    pages.write(tmp_path, [tmp_path / "07_y.ipynb"], {}, {})
+    assert (tmp_path / "ran.txt").read_text() == "See [this](../notebooks/04_x.ipynb).\n"
+    assert (tmp_path / "figure-07.txt").read_text() == "\n"

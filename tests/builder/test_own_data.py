@@ -1,14 +1,14 @@
 """The chapters on a user's own file: parameters, exports, sweeps and a book with a scorecard."""
 
 import json
+from types import SimpleNamespace
 
-import nbformat
 import pandas as pd
-import papermill
 import pytest
 
 from bcare import UserError, compare, paths
-from bcare.builder import sweep
+from bcare.builder import running
+from bcare.chapter import export
 from bcare.commands import cli
 from bcare.experiment import datasets
 from bcare.experiment.study import Study
@@ -50,26 +50,13 @@ def test_own_predictions_on_a_benchmark_need_no_call(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("line", "message"), [("budgte = 0.5", "budget"), ('seed = "one"', "whole number")]
-)
-def test_a_parameters_cell_edited_by_hand_is_checked(line, message, tmp_path):
-    notebook = nbformat.read(CHAPTER, as_version=4)
-    notebook.cells = notebook.cells[:3]
-    notebook.cells[1].source += f"\n{line}"
-    nbformat.write(notebook, tmp_path / "edited.ipynb")
-    with pytest.raises(papermill.PapermillExecutionError, match=message):
-        papermill.execute_notebook(tmp_path / "edited.ipynb", None, progress_bar=False)
-
-
-@pytest.mark.slow
 def test_a_sweep_exports_each_run_gathers_them_and_resumes(tmp_path):
     expected, out = write(tmp_path / "mine.csv", FIVE), tmp_path / "sweep"
     fixed = {"datasets": str(tmp_path / "mine.csv"), "resamples": "50"}
-    sweep.run(CHAPTER.stem, {"budget": ["10%"]}, fixed, out)
+    running.sweep(CHAPTER, {"budget": ["10%"]}, fixed, out)
     (first,) = (out / "runs").glob("*.ipynb")
     made = first.stat().st_mtime_ns
-    found = pd.read_csv(sweep.run(CHAPTER.stem, {"budget": ["10%", "60"]}, fixed, out))
+    found = pd.read_csv(running.sweep(CHAPTER, {"budget": ["10%", "60"]}, fixed, out))
     assert first.stat().st_mtime_ns == made and set(found["budget"]) == {"10%", "60"}
     assert found["value"].sub(expected).abs().min() < 1e-12
     folder = first.with_suffix("") / CHAPTER.stem
@@ -78,4 +65,21 @@ def test_a_sweep_exports_each_run_gathers_them_and_resumes(tmp_path):
     figures = [path.read_bytes() for path in folder.glob("*.pdf")]
     assert figures and not any(b"/Type3" in each for each in figures)
     with pytest.raises(UserError, match="budget"):
-        sweep.run(CHAPTER.stem, {"budgte": ["10%"]}, fixed, out)
+        running.sweep(CHAPTER, {"budgte": ["10%"]}, fixed, out)
+
+
+def test_an_export_replaces_its_own_files_and_keeps_an_edited_one(tmp_path, monkeypatch):
+    history, frame = [], pd.DataFrame({"n": [1]})
+    monkeypatch.setattr(export, "get_ipython", lambda: SimpleNamespace(user_ns={"In": history}))
+
+    def run(*cells):
+        exporting = export.Export(tmp_path / "out", [], {})
+        for cell in cells:
+            history.append(f"notebook.table({cell})")
+            exporting.table(frame, frame.style)
+        return sorted(path.name for path in (tmp_path / "out").glob("*.csv"))
+
+    assert run("a", "a", "b") == ["table-01.csv", "table-02.csv"]
+    (tmp_path / "out" / "table-01.csv").write_text("mine")
+    assert run("a") == ["table-01.csv", "table-01.kept-1.csv"]
+    assert (tmp_path / "out" / "table-01.kept-1.csv").read_text() == "mine"

@@ -1,6 +1,5 @@
 """The exercises' convention, the student edition and `bcare init`."""
 
-import argparse
 import ast
 import builtins
 import re
@@ -8,17 +7,16 @@ import re
 import nbformat
 import numpy as np
 import pandas as pd
-import papermill
 import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
+import bcare
 from bcare import UserError, paths
 from bcare.builder import edition
 from bcare.chapter import exercises
-from bcare.commands import init
+from bcare.commands.cli import main
 
 CHAPTERS = sorted(paths.HOME.glob("notebooks/*.ipynb"))
-EXERCISE = re.compile(r"```\{exercise\}.*?:label: (\S+)\n(.*?)\n```", re.DOTALL)
 
 
 def source(cells, kind):
@@ -37,28 +35,27 @@ def names(code):
 
 
 @pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: path.stem)
-def test_a_chapter_has_two_or_three_exercises_that_a_student_can_check(path):
+def test_a_chapters_exercises_can_be_checked_and_it_needs_none_of_them(path):
     whole, student = nbformat.read(path, as_version=4), exercises.for_students(path)
-    asked, solved = (
-        dict(EXERCISE.findall(source(whole.cells, "markdown"))),
-        exercises.solutions(path),
-    )
-    assert list(asked) == list(solved)
-    assert 2 <= len(asked) <= 3
+    prose, solved = source(whole.cells, "markdown"), exercises.solutions(path)
+    asked = [found[3] for found in exercises.EXERCISE.finditer(prose)]
+    assert re.findall(r"\{exercise\}.*\n:label: (\S+)", prose) == list(solved)
+    assert 1 <= len(asked) == len(solved) and all("`answer`" in each for each in asked)
 
     nbformat.validate(student)
-    assert dict(EXERCISE.findall(source(student.cells, "markdown"))) == asked
-    assert "{solution" not in source(student.cells, "markdown")
-    before, after = source(student.cells, "code").split("# Run this once")
-    assert source(whole.cells, "code").startswith(before)
-    assert re.findall(r'^check\("(.*)", answer\)$', after, re.MULTILINE) == list(asked)
-    assert "check" not in names(before)[1]
-    for label, code in solved.items():
-        read, bound = names(code)
-        assert "`answer`" in asked[label]
-        assert "answer" in bound
-        assert code.strip() not in after
-        assert not read - bound - names(before)[1] - set(dir(builtins))
+    assert not re.search(r"\{(solution|exercise)", source(student.cells, "markdown"))
+    code = source(student.cells, "code")
+    assert re.findall(r'^check\("(.*)", answer\)$', code, re.MULTILINE) == list(solved)
+    known = set(dir(builtins))
+    for label, cell in exercises.pieces(whole):
+        if cell.cell_type == "code":
+            read, bound = names(solved.get(label, cell.source))
+            assert not read - bound - known
+            assert "check" not in bound
+            if label:
+                assert "answer" in bound and solved[label].strip() not in code
+            else:
+                known |= bound
 
 
 @pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: path.stem)
@@ -135,7 +132,7 @@ def test_a_check_is_quiet_and_shares_no_state_with_the_student(tmp_path, monkeyp
         check("product", 1)
 
 
-def test_only_a_wrong_answer_gets_the_hint(tmp_path, monkeypatch, capsys):
+def test_only_a_mistake_of_content_gets_the_hint(tmp_path, monkeypatch, capsys):
     cells = [
         new_markdown_cell("```{solution-start} two\n```"),
         new_code_cell("# Hint: Count both\n# ends.\nanswer = 2\n# Hint: It is two."),
@@ -143,63 +140,51 @@ def test_only_a_wrong_answer_gets_the_hint(tmp_path, monkeypatch, capsys):
     ]
     paths.replace(tmp_path / "notebooks" / "one.ipynb", nbformat.writes(new_notebook(cells=cells)))
     monkeypatch.setattr(paths, "HOME", tmp_path)
-    for answer, hints in [(None, []), (2, []), (1, ["Hint: Count both ends."])]:
+    for answer, hints in [
+        (None, []),
+        ([...], []),
+        (2, []),
+        ([2, 2], []),
+        ("two", []),
+        (200, []),
+    ] + [(1, ["Hint: Count both ends."])]:
         exercises.Checker("one", {})("two", answer)
         assert capsys.readouterr().out.splitlines()[1:] == hints
 
 
 @pytest.mark.slow
-def test_a_student_notebook_runs_unsolved_and_judges_answers_under_other_parameters(tmp_path):
-    parser = argparse.ArgumentParser()
-    init.add(parser.add_subparsers())
-    arguments = parser.parse_args(["init", str(tmp_path / "class"), "--student"])
-    arguments.run(arguments)
-
-    path = tmp_path / "class" / "notebooks" / "00_quickstart.ipynb"
-    student = nbformat.read(path, as_version=4)
-    attempts = """
-check("quickstart-by-hand", [2, 3, -2])
-check("quickstart-by-hand", [2, 3, 2])
-rows = rows.assign(hidden=(rows["prediction"] != rows["gold"]) & (risk < 0))
-check("quickstart-hidden", rows.groupby("kind")["hidden"].sum()[::-1])
-rows = rows.assign(is_error=True)
-check("quickstart-hidden", (rows["B-CARE"] < 0).groupby(rows["kind"]).sum())"""
-    student.cells.append(new_code_cell(attempts))
-    nbformat.write(student, path)
-    ran = papermill.execute_notebook(path, tmp_path / "out.ipynb", {"model": "tfidf", "limit": 90})
-    checks = [cell for cell in ran.cells if re.search(r"^check\(", cell.source, re.MULTILINE)]
-    lines = "".join(output["text"] for cell in checks for output in cell.outputs).splitlines()
-    verdicts = [re.split("[:.]", line)[0] for line in lines]
-    assert verdicts == ["Not answered yet"] * 2 + ["Correct", "Not yet", "Hint"] * 2
+def test_a_copy_is_the_book_and_a_second_one_keeps_what_was_changed(tmp_path, capsys):
+    assert main(["init", str(copy := tmp_path / "copy")]) == 0
+    for name in ["_toc.yml", "book/static/book.css", "docs/ranking.md"]:
+        assert (copy / name).read_bytes() == (paths.HOME / name).read_bytes()
+    for path in CHAPTERS:
+        assert exercises.solutions(copy / "notebooks" / path.name) == exercises.solutions(path)
+    assert f"needs **bcare {bcare.__version__}**" in (copy / "README.md").read_text()
+    (copy / "notebooks" / CHAPTERS[0].name).write_text("mine")
+    edition.write(copy)
+    (kept,) = copy.rglob("*.kept-*")
+    assert kept.read_text() == "mine" and kept.name in capsys.readouterr().err
+    assert [path.name for path in edition.chapters(copy)] == [path.name for path in CHAPTERS]
+    with pytest.raises(UserError, match="is the book itself"):
+        edition.write(paths.HOME)
 
 
-def test_a_copy_is_the_book_and_leaves_other_files_alone(tmp_path):
-    paths.replace(tmp_path / "copy" / "README.md", "mine")
-    edition.write(tmp_path / "copy")
-    others = ["_toc.yml", "book/static/book.css", "docs/ranking.md"]
-    for path in [*CHAPTERS, *(paths.HOME / name for name in others)]:
-        assert (tmp_path / "copy" / path.relative_to(paths.HOME)).read_bytes() == path.read_bytes()
-    assert (tmp_path / "copy" / "README.md").read_text() == "mine"
-
-
-def test_every_link_in_a_students_copy_leads_to_a_file_in_it(tmp_path):
+@pytest.mark.slow
+def test_a_students_copy_has_whole_pages_and_working_links_and_no_guide(tmp_path):
     edition.write(copy := tmp_path / "class", student=True)
-    prose = ["README.md", "book/glossary.md", "book/explorer.md", "book/teaching.md"]
-    pages = {copy / name: (copy / name).read_text(encoding="utf-8") for name in prose}
+    prose = [copy / "README.md", *copy.glob("book/*.md")]
+    pages = {path: path.read_text(encoding="utf-8") for path in prose}
     for path in copy.rglob("*.ipynb"):
-        pages[path] = "\n".join(cell.source for cell in nbformat.read(path, as_version=4).cells)
+        cells = nbformat.read(path, as_version=4).cells
+        pages[path] = "\n".join(cell.source for cell in cells)
+        for cell in cells:
+            if {"hide-input", "remove-input"} & set(cell.metadata.get("tags", [])):
+                assert cell.metadata.jupyter.source_hidden
     for path, text in pages.items():
-        assert not re.search(r"\{(doc|term|ref)\}`", text), path.name
+        assert not re.search(r"\{(doc|term|ref|cite:\w)\}`|\{(include|raw)\}", text), path.name
         for link in re.findall(r"\]\(([\w./-]+\.(?:md|ipynb))[#)]", text):
             assert (path.parent / link).is_file(), (path.name, link)
     assert all(f"(notebooks/{path.name})" in pages[copy / "README.md"] for path in CHAPTERS)
-
-
-@pytest.mark.parametrize("name", ["copy/notebooks/04_ranking_errors.ipynb", "copy/book", "copy"])
-def test_nothing_is_written_if_anything_is_in_the_way(tmp_path, name):
-    paths.replace(tmp_path / name, "mine")
-    before = sorted(tmp_path.rglob("*"))
-    with pytest.raises(UserError, match="already exists, so nothing was written"):
-        edition.write(tmp_path / "copy")
-    assert sorted(tmp_path.rglob("*")) == before
-    assert (tmp_path / name).read_text() == "mine"
+    assert pages[copy / "book" / "scorecard.md"].count('"verdict holds"') > 5
+    assert "| `budget` " in pages[copy / "book" / "parameters.md"]
+    assert not list(copy.rglob("teaching*"))
