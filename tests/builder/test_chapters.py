@@ -26,8 +26,7 @@ def solved_with_each_cell_twice(path):
             solution = next(solutions)
             cells += [new_code_cell(solution), new_code_cell(solution)]
         elif cell.cell_type == "code" and "parameters" not in layout.tags(cell):
-            if not cell.source.startswith("check("):
-                cells.append(copy.deepcopy(cell) | {"id": f"{cell.id}-again"})
+            cells.append(copy.deepcopy(cell) | {"id": f"{cell.id}-again"})
     notebook.cells = cells
     return nbformat.from_dict(notebook)
 
@@ -50,7 +49,7 @@ def test_a_student_can_rerun_any_cell_with_another_budget_and_the_shipped_summar
         book.check_summaries(work)
         cells = nbformat.read(work / "notebooks" / path.name, as_version=4).cells
     verdicts = [cell.outputs[0].text for cell in cells if cell.source.startswith("check(")]
-    assert verdicts == ["Correct.\n"] * len(exercises.solutions(path))
+    assert verdicts == ["Correct.\n"] * 2 * len(exercises.solutions(path))
 
 
 def test_the_live_profile_runs_real_models(tmp_path, monkeypatch):

@@ -31,6 +31,7 @@ def names(code):
     bound |= {n.arg for n in nodes if isinstance(n, ast.arg)}
     bound |= {n.name for n in nodes if isinstance(n, ast.FunctionDef | ast.ClassDef)}
     bound |= {n.asname or n.name.partition(".")[0] for n in nodes if isinstance(n, ast.alias)}
+    bound |= {n.name for n in nodes if isinstance(n, ast.ExceptHandler)}
     return read, bound
 
 
@@ -50,7 +51,7 @@ def test_a_chapters_exercises_can_be_checked_and_it_needs_none_of_them(path):
     for label, cell in exercises.pieces(whole):
         if cell.cell_type == "code":
             read, bound = names(solved.get(label, cell.source))
-            assert not read - bound - known
+            assert sorted(read - bound - known) == []
             assert "check" not in bound
             if label:
                 assert "answer" in bound and solved[label].strip() not in code
@@ -154,7 +155,8 @@ def test_only_a_mistake_of_content_gets_the_hint(tmp_path, monkeypatch, capsys):
 
 @pytest.mark.slow
 def test_a_copy_is_the_book_and_a_second_one_keeps_what_was_changed(tmp_path, capsys):
-    assert main(["init", str(copy := tmp_path / "copy")]) == 0
+    copy = tmp_path / "copy"
+    assert main(["init", str(copy)]) == 0
     for name in ["_toc.yml", "book/static/book.css", "docs/ranking.md"]:
         assert (copy / name).read_bytes() == (paths.HOME / name).read_bytes()
     for path in CHAPTERS:

@@ -134,7 +134,9 @@ def cited(markdown: str) -> str:
 
 def slides(chapters: Iterable[Path]) -> str:
     """A page of slides from executed chapters: each exercise, figure and cell tagged `slide`."""
-    cells = []
+    start = {"slideshow": {"slide_type": "slide"}}
+    opening = (paths.HOME / "book" / "lab_opening.txt").read_text(encoding="utf-8")
+    cells = [new_markdown_cell(f"## Label these, alone\n\n{opening}", metadata=start)]
     for path in chapters:
         pieces = exercises.pieces(nbformat.read(path, as_version=4))
         title = heading = pieces[0][1].source.partition("\n")[0].lstrip("# ")
@@ -142,7 +144,6 @@ def slides(chapters: Iterable[Path]) -> str:
             if cell.cell_type == "markdown":
                 heading = [heading, *re.findall(r"(?m)^##+ (.*)", cell.source)][-1]
             if shown := _on_slide(cell):
-                start = {"slideshow": {"slide_type": "slide"}}
                 words = title if ANSWER in tags(cell) else heading
                 cells += [new_markdown_cell(f"## {words}", metadata=start), shown]
     exporter = SlidesExporter(template_file=str(TEMPLATES / "slides.html.j2"))
