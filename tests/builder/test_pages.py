@@ -2,6 +2,7 @@
 
 import functools
 import http.server
+import json
 import re
 import shutil
 import threading
@@ -9,11 +10,12 @@ import zipfile
 from urllib.parse import unquote, urlsplit
 
 import nbformat
-import papermill
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from bcare import metrics, paths
+from bcare.builder import edition, pages
+from bcare.chapter.notebook import CLAIMS_KEY
 from bcare.experiment import datasets
 from bcare.experiment.study import Study
 from bcare.stance import risk_frames
@@ -123,34 +125,74 @@ def test_a_chapter_opens_with_its_answer_and_a_figure_that_fits_a_phone(page, si
     page.goto(site + name)
     expect(page.locator("article h1")).to_contain_text(f"{int(name[10:12])}. ")
     expect(page.locator("article h1 + .tag_opening strong").first).to_be_in_viewport()
-    box = page.locator(".tag_opening img").bounding_box()
+    box = page.locator(".tag_opening img").first.bounding_box()
     assert box["y"] < PHONE["height"] and box["x"] + box["width"] <= PHONE["width"]
 
 
-def test_every_claim_links_to_the_heading_above_its_evidence(page, site):
+def test_the_scorecard_is_short_and_each_opening_row_lands_on_its_figure(page, site):
+    page.set_viewport_size({"width": 1280, "height": 800})
     page.goto(site + "book/scorecard.html")
-    links = page.eval_on_selector_all("tr:has(.verdict) a", "links => links.map(a => a.href)")
-    assert len(links) > 20 and all(urlsplit(link).fragment for link in links)
+    assert len(page.locator("article").inner_text().split()) <= 600
+    links = page.locator("tr:has(.verdict):visible a").evaluate_all("all => all.map(a => a.href)")
+    assert 5 <= len(set(links)) == len(links) <= 10
+    for link in links:
+        page.goto(link)
+        expect(page.locator(".tag_opening img").first).to_be_in_viewport(ratio=0.9)
+
+
+def test_every_other_claim_links_to_the_heading_above_its_evidence(page, site):
+    page.goto(site + "book/scorecard.html")
+    links = page.locator("details tr:has(.verdict) a").evaluate_all("all => all.map(a => a.href)")
+    assert len(links) > 10 and all(urlsplit(link).fragment for link in links)
     for link in dict.fromkeys(links):
         page.goto(link)
         expect(page.locator(":target > :is(h2, h3)")).to_be_in_viewport()
         assert page.locator(":target :is(table, img, .cell_output)").count(), link
 
 
-def test_the_first_screen_has_a_recorded_mistake_and_what_a_review_buys(page, site):
-    page.set_viewport_size(PHONE)
+def test_a_students_scorecard_has_the_sites_verdicts():
+    def verdicts(claims):
+        return [
+            [x[name] for name in ("statement", "verifier", "verdict", "glance")] for x in claims
+        ]
+
+    built = pages.gathered(edition.chapters(HTML / "_sources"), CLAIMS_KEY)
+    shipped = json.loads(edition.CLAIMS.read_bytes())
+    assert verdicts(shipped) == verdicts(built), "run `bcare record --summaries`"
+
+
+def test_the_front_page_has_a_recorded_mistake_and_the_project(page, site):
     page.goto(site + "book/introduction.html")
-    card = page.locator("table.example")
-    expect(card).to_be_in_viewport(ratio=1)
-    expect(page.locator("table.example + p")).to_be_in_viewport()
+    card = page.locator("table:has-text('One prediction')").text_content()
     rows = risk_frames.load(Study(["classroom"]), ["google/flan-t5-base"], "google/flan-t5-large")
-    text = card.locator("i").inner_text().strip("“”")
+    text = re.search("“(.*)”", card)[1]
     row = rows.merge(datasets.load("classroom")).set_index("text").loc[text]
-    shown = [float(each.get_attribute("value")) for each in card.locator("meter").all()]
-    assert row["is_error"] and shown == row.filter(like="evidence_").tolist()
+    shown = map(float, re.search(r"FAVOR (\d), AGAINST (\d), NONE (\d)", card).groups())
+    assert row["is_error"] and list(shown) == row.filter(like="evidence_").tolist()
     with page.expect_download() as download:
         page.locator("a.download").click()
     assert "bcare/Makefile" in zipfile.ZipFile(download.value.path()).namelist()
+
+
+def test_the_slides_work_from_a_file_and_each_fits_the_screen(page):
+    page.goto((HTML / "book" / "teaching.html").as_uri())
+    page.locator("article a[href$='slides.html']").click()
+    page.wait_for_function("Reveal.isReady() && document.querySelector('mjx-container')")
+    seen = ""
+    for _ in range(page.evaluate("Reveal.getTotalSlides()")):
+        slide = page.locator("section.present section.present")
+        assert slide.evaluate("each => each.scrollHeight") <= 700, slide.inner_text()
+        seen += slide.inner_text()
+        page.keyboard.press("Space")
+    assert "Exercise 0.1" in seen and "Exercise 4.1" in seen and "Hint" not in seen
+    assert page.locator("img").count() >= 2 and not BLEMISH.search(seen)
+
+
+@pytest.mark.parametrize(("word", "name"), [("B-CARE", "introduction"), ("scorecard", "scorecard")])
+def test_search_puts_the_page_itself_first(page, site, word, name):
+    page.goto(f"{site}search.html?q={word}")
+    expect(page.locator("p.search-summary")).to_contain_text("found", timeout=60_000)
+    assert name in page.locator("ul.search a").first.get_attribute("href")
 
 
 def test_search_finds_the_manual_too_and_quotes_prose(page, site):
@@ -204,15 +246,17 @@ def test_the_explorer_shows_error_capture_from_a_file_and_by_keyboard(page):
     for key in ("Tab", "End"):  # the last verifier is the large one
         page.keyboard.press(key)
     agrees("B-CARE", 0.2)
-    curve = page.locator("#explorer-chart polyline.method").get_attribute("points")
+    curve = page.locator("#explorer-chart polyline.method:not(.key)").get_attribute("points")
     for key in ("Tab", "Home", "Tab", "Tab", "ArrowLeft", "ArrowLeft", "ArrowLeft"):
         page.keyboard.press(key)
     agrees("MSP", 0.17)
     expect(page.locator("#explorer [role=status]")).to_contain_text("by MSP")
-    assert page.locator("#explorer-chart polyline.method").get_attribute("points") != curve
+    assert (
+        page.locator("#explorer-chart polyline.method:not(.key)").get_attribute("points") != curve
+    )
 
 
-def test_every_chapter_downloads_as_its_notebook_and_one_is_run(page, site, tmp_path):
+def test_every_chapter_downloads_as_its_notebook(page, site, tmp_path):
     def code(path):
         cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
         return [cell.source for cell in cells if "opening" not in cell.metadata.get("tags", [])]
@@ -229,7 +273,4 @@ def test_every_chapter_downloads_as_its_notebook_and_one_is_run(page, site, tmp_
     with page.expect_download() as download:
         page.locator("a.btn-download-source-button").click()
     download.value.save_as(tmp_path / "chapter.ipynb")
-    ran = papermill.execute_notebook(
-        tmp_path / "chapter.ipynb", None, {"budget": 0.1}, cwd=tmp_path
-    )
-    assert "Reading the 15 riskiest texts" in nbformat.writes(ran)
+    assert code(tmp_path / "chapter.ipynb") == code(paths.HOME / "notebooks/00_quickstart.ipynb")

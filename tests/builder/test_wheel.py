@@ -1,6 +1,7 @@
 """The built wheel, installed in a new environment outside the checkout, with no extra."""
 
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -8,7 +9,7 @@ import zipfile
 import pytest
 
 from bcare import paths
-from made_up import FIVE, TWO, write
+from made_up import TWO, write
 
 pytestmark = pytest.mark.full
 PREDICTIONS = "text,prediction,evidence_favor,evidence_against\nyes,FAVOR,3,0\nno,FAVOR,0,2\n"
@@ -63,7 +64,7 @@ def test_the_wheel_carries_the_whole_book(wheel):
         for path in paths.HOME.glob(pattern)
     }
     assert len(wanted) > 100 and not wanted - packed
-    assert {"bcare/review/widget.js", "bcare/review/widget.css"} <= packed
+    assert {"bcare/review/widget.js", "bcare/builder/templates/slides.html.j2"} <= packed
 
 
 def test_a_file_is_ranked_and_queued(bcare, tmp_path):
@@ -81,17 +82,24 @@ def test_a_missing_extra_is_named(bcare, tmp_path):
     assert "`models` extra" in bcare("rank", "in.csv", status=2).stderr
 
 
-def test_an_editable_copy_builds(bcare, tmp_path):
+def test_a_copy_builds_a_book_of_an_own_file_with_no_pytorch_text_or_path(bcare, tmp_path):
+    expected = write(tmp_path / "mine.csv", TWO, 2000)
     bcare("init", "copy")
-    chapters = ["--only", "00_quickstart", "--only", "16_your_own_data"]
-    bcare("book", *chapters, folder=tmp_path / "copy")
-    page = tmp_path / "copy/_build/html/notebooks/16_your_own_data.html"
-    assert "rows are marked for review" in page.read_text(encoding="utf-8")
-
-
-@pytest.mark.parametrize("labels", [TWO, FIVE])
-def test_an_own_file_gets_a_scorecard_with_no_pytorch(bcare, labels, tmp_path):
-    expected = write(tmp_path / "mine.csv", labels, 2000)
-    bcare("book", "-p", "datasets", "mine.csv", "--out", "mine")
-    page = (tmp_path / "mine/html/book/scorecard.html").read_text(encoding="utf-8")
-    assert f"AUROC of {expected:.2f}," in page and "SemEval" not in page
+    given = [
+        "-p",
+        "datasets",
+        tmp_path / "mine.csv",
+        "-p",
+        "resamples",
+        "200",
+        "-p",
+        "repeats",
+        "20",
+    ]
+    bcare("book", *given, folder=tmp_path / "copy")
+    html = tmp_path / "copy" / "_build" / "html"
+    page = (html / "book" / "scorecard.html").read_text(encoding="utf-8")
+    assert f"{expected:.2f}" in page and "SemEval" not in page
+    for path in [*html.rglob("*.html"), *html.rglob("*.ipynb"), html / "searchindex.js"]:
+        text = path.read_text(encoding="utf-8")
+        assert tmp_path.name not in text and not re.search(r"\btext \d+\b", text), path

@@ -47,16 +47,16 @@ def test_a_chapters_exercises_can_be_checked_and_it_needs_none_of_them(path):
     assert not re.search(r"\{(solution|exercise)", source(student.cells, "markdown"))
     code = source(student.cells, "code")
     assert re.findall(r'^check\("(.*)", answer\)$', code, re.MULTILINE) == list(solved)
-    known = set(dir(builtins))
+    known, chapters_own = set(dir(builtins)), ""
     for label, cell in exercises.pieces(whole):
-        if cell.cell_type == "code":
-            read, bound = names(solved.get(label, cell.source))
+        if cell.cell_type == "code" and label:
+            read, bound = names(solved[label])
             assert sorted(read - bound - known) == []
-            assert "check" not in bound
-            if label:
-                assert "answer" in bound and solved[label].strip() not in code
-            else:
-                known |= bound
+            assert "answer" in bound and solved[label].strip() not in code
+        elif cell.cell_type == "code":
+            known |= names(cell.source)[1]
+            chapters_own += f"{cell.source}\n"
+    assert sorted(names(chapters_own)[0] - known) == [] and "check" not in known
 
 
 @pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: path.stem)
