@@ -1,7 +1,8 @@
 # Each target sets up what it needs in .venv, at the versions in constraints.txt.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PIP := $(BIN)/python -m pip install --constraint constraints.txt
+INSTALL := $(PIP) --quiet --editable
 
 # llama.cpp from conda-forge, and the source package that carries its model converter.
 LLAMA_CPP := llama.cpp=9222=cpu*
@@ -64,12 +65,21 @@ $(BIN)/python:
 	$(INSTALL) .
 	@touch $@
 
-.venv/.models .venv/.lab: .venv/.%: .venv/.book
-	$(INSTALL) ".[$*]"
+.venv/.lab: .venv/.book
+	$(INSTALL) ".[lab]"
 	@touch $@
 
-.venv/.dev: .venv/.book
-	$(INSTALL) ".[models,lab,ppi,dev]"
+# On Linux, PyPI's PyTorch brings 2.7 GB of CUDA libraries, of no use without a GPU.
+.venv/.models: .venv/.book
+	@echo "Downloading PyTorch and transformers: about 0.4 GB, or 3 GB with CUDA. Models come on first use."
+	@if [ "$$(uname)" = Linux ] && ! command -v nvidia-smi >/dev/null; then \
+		$(PIP) --no-deps --retries 0 --timeout 20 --index-url https://download.pytorch.org/whl/cpu torch \
+		|| echo "No CPU build of PyTorch could be had, so this downloads the CUDA build."; fi
+	$(PIP) --editable ".[models]"
+	@touch $@
+
+.venv/.dev: .venv/.models
+	$(INSTALL) ".[lab,ppi,dev]"
 	@touch $@
 
 $(LLAMA_SERVER):
