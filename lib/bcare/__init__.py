@@ -7,12 +7,20 @@ from bcare import metrics, scores, stats
 from bcare.errors import UserError
 from bcare.scores import risk
 
-__all__ = ["UserError", "evaluate", "metrics", "rank", "risk", "scores", "stats"]
+__all__ = ["UserError", "evaluate", "metrics", "queue", "rank", "report", "risk", "scores", "stats"]
+
+# Imported only when asked for, since they bring pandas.
+_HOMES = {
+    "rank": "triage.frames",
+    "evaluate": "triage.frames",
+    "queue": "review.folder",
+    "report": "review.report",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("rank", "evaluate"):  # only when asked for, since they bring pandas
-        return getattr(importlib.import_module("bcare.triage.frames"), name)
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"bcare.{_HOMES[name]}"), name)
     if name == "__version__":
         return importlib.import_module("importlib.metadata").version("bcare")
     raise AttributeError(f"module 'bcare' has no attribute {name!r}")

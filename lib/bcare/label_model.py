@@ -14,20 +14,22 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import py3langid
 from numpy.typing import ArrayLike
 from scipy import optimize, sparse
 from scipy.special import log_softmax, softmax
 
 from bcare.scores import Floats
 
-# The prior mean of `a`, and each kind of weight's prior standard deviation.
+# The prior means of `a`, and of `b`. A verifier gets only as much say as was measured for it.
 CLASSIFIER = 0.8
-SPREADS = {"classifier": 0.5, "evidence": 0.5, "class": 0.5, "target": 0.5}
-
-
-def trust(verifier: str) -> float:
-    """The prior mean of `b`. A verifier gets only as much say as has been measured for it."""
-    return 0.15 if "entailment" in verifier else 0.8
+TRUST = {"compact-large": 0.7, "compact": 0.3, "flan-t5-large": 0.3}
+UNMEASURED, OUT_OF_DEPTH = 0.4, 0.15
+# Each kind of weight's prior standard deviation.
+SPREADS = {"classifier": 0.5, "evidence": 1.0, "class": 0.3, "target": 0.3}
+# From benchmarks/verifier_limits.py: the languages that compact-large reads, and what it misreads.
+LANGUAGES = ("en", "de", "fr", "es", "it", "pt", "nl", "ru", "zh", "ar", "hi")
+_NEGATED_QUESTION = r"(?i)(?:\b(?:not|never|no longer|nicht|keine?n?|pas)\b|n['’]t\b).*\?\s*$"
 
 
 @dataclass(frozen=True)
@@ -102,25 +104,33 @@ class LabelModel:
             np.broadcast_to(np.asarray(names, dtype=object), self._shape[0]), dtype=str
         )
 
+    def _trust(self) -> tuple[np.ndarray, dict[str, float]]:
+        """Which `b` each row takes, and their prior means."""
+        names = self._each(self.verifiers)
+        is_ours = names.str.startswith("compact")
+        is_lost = names.str.endswith("by entailment")
+        if is_ours.any():
+            is_negated = self._each(self.targets).str.contains(_NEGATED_QUESTION)
+            is_lost |= is_ours & (is_negated | (_language(self._each(self.texts)) not in LANGUAGES))
+        means = names.map(TRUST).fillna(UNMEASURED).mask(is_lost, OUT_OF_DEPTH)
+        names = "evidence " + names.mask(is_lost, names + ", out of its depth")
+        return pd.factorize(names, sort=True)[0], means.groupby(names).first().to_dict()
+
     @cached_property
     def _design(self) -> tuple[sparse.csr_array, pd.DataFrame]:
         """A line for each row and class with a column for each weight, and the weights' priors."""
-        log_probabilities = np.log(self._given(self.probabilities).clip(1e-6))
-        classifier = _standardised(log_probabilities)
+        classifier = _standardised(np.log(self._given(self.probabilities).clip(1e-6)))
         classifier = np.where(np.isnan(classifier), _standardised(self._is_predicted), classifier)
-        evidence = np.nan_to_num(_standardised(self._given(self.evidence)))
-        verifier, verifiers = pd.factorize(self._each(self.verifiers), sort=True)
+        # Flat evidence is not stretched: a verifier that cannot tell should not sound sure.
+        evidence = np.nan_to_num(_standardised(np.log(self._given(self.evidence) + 0.03), least=1))
+        verifier, trust = self._trust()
         target, targets = pd.factorize(self._each(self.targets), sort=True)
         label = np.arange(len(self.labels))
         pairs = [f"target {each}: {name}" for each in targets for name in self.labels]
         # For each kind of weight: its values, the column that each goes in, and the prior means.
         terms = {
             "classifier": (classifier, 0, {"classifier": CLASSIFIER}),
-            "evidence": (
-                evidence,
-                verifier[:, None],
-                {f"evidence {x}": trust(x) for x in verifiers},
-            ),
+            "evidence": (evidence, verifier[:, None], trust),
             "class": (1.0, label, {f"class {name}": 0.0 for name in self.labels}),
             "target": (1.0, target[:, None] * len(label) + label, dict.fromkeys(pairs, 0.0)),
         }
@@ -133,8 +143,14 @@ class LabelModel:
         return sparse.hstack(blocks, format="csr"), pd.concat(priors)
 
 
-def _standardised(values: np.ndarray) -> Floats:
-    """Centred within each row, and scaled by the spread of all the rows that are not NaN."""
+def _standardised(values: np.ndarray, least: float = 1e-9) -> Floats:
+    """Centred within each row, and divided by the spread of the rows that are not NaN."""
     centred = values - values.mean(axis=1, keepdims=True)
     known = centred[~np.isnan(centred)]
-    return np.asarray(centred / (known.std() if known.any() else 1))
+    return np.asarray(centred / max(least, known.std() if known.size else 0))
+
+
+def _language(texts: pd.Series) -> str:
+    """The main language of about 200 of the texts, whatever their order. English if too few."""
+    sample = " ".join(texts.sort_values().iloc[:: 1 + len(texts) // 200].str[:300])
+    return str(py3langid.classify(sample)[0]) if len(sample.strip()) > 50 else "en"
