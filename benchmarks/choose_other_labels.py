@@ -13,8 +13,8 @@ from scipy.special import expit, softmax
 from bcare import metrics, paths, scores
 from bcare.files.labels import LabelSet
 from bcare.inference import adapters, calls, models
+from bcare.inference.verifier import Verifier
 from bcare.stance import evidence
-from bcare.triage.verifying import Verifier
 
 MEANINGS = {
     "support": "the author says that it is true",
@@ -29,15 +29,14 @@ MEANINGS = {
 }
 
 
-def evidence_of(verifier: str, rows: pd.DataFrame, labels: LabelSet) -> dict[str, Any]:
+def evidence_of(model: str, rows: pd.DataFrame, labels: LabelSet) -> dict[str, Any]:
     """The verifier's evidence, and for a compact one, also each label's entailment on its own."""
-    method = Verifier(verifier).method(labels)
-    pairs = [*zip(rows["target"], rows["text"], strict=True), *method.reference]
-    asked = [method.requests(*pair) for pair in pairs]
-    replies = calls.ask_each(models.backend(method.model), asked)
-    logodds = np.array(list(map(method.read, asked, replies)))
-    if not adapters.find(verifier):
-        return {"centred": method.finish(logodds[: len(rows)], logodds[len(rows) :])}
+    verifier = Verifier(model, labels)
+    asked = list(map(verifier.requests, rows["target"], rows["text"]))
+    replies = calls.ask_each(models.backend(verifier.asked), asked)
+    logodds = np.array(list(map(verifier.read, replies)))
+    if verifier.is_centred:
+        return {"centred": verifier.evidence(logodds)}
     return {"softmax": softmax(logodds, axis=1), "each on its own": expit(logodds)}
 
 

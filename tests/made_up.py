@@ -1,4 +1,7 @@
-"""Made-up files of predictions and evidence, with a known AUROC."""
+"""Made-up files of predictions and evidence, with a known AUROC, and a made-up model."""
+
+import os
+import zlib
 
 import numpy as np
 import pandas as pd
@@ -23,3 +26,22 @@ def write(path, labels, rows=300, seed=0):
     is_predicted = np.eye(len(labels), dtype=bool)[predicted]
     risk = np.where(is_predicted, 0, evidence).max(axis=1) - evidence[is_predicted]
     return roc_auc_score(gold != predicted, risk)
+
+
+class Model:
+    """A back end whose log-probabilities are a hash of the prompt. It answers two at a time."""
+
+    hardware = "none"
+
+    def __init__(self, name, precision=None, generates=False):
+        self.name, self.precision = name, precision or os.environ.get("BCARE_PRECISION", "float32")
+        self.identity = {"model": name, "precision": self.precision}
+
+    def answer(self, requests):
+        replies = [{"logprobs": self.logprobs(each), "seconds": 0} for each in requests]
+        for start in range(0, len(replies), 2):
+            yield dict(enumerate(replies[start : start + 2], start))
+
+    def logprobs(self, request):
+        asked = request.prompt.message + request.prompt.lead
+        return [-4 * zlib.crc32(f"{x}{asked}{x}".encode()) / 2**32 for x in request.options]

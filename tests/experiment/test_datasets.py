@@ -8,9 +8,10 @@ import pandas as pd
 import pytest
 
 from bcare import UserError, paths
-from bcare.experiment import datasets, sources
+from bcare.experiment import datasets
+from bcare.experiment.study import Study
 from bcare.inference import prompts
-from bcare.stance import large_verifier
+from bcare.stance import large_verifier, risk_frames
 
 pytestmark = pytest.mark.slow
 
@@ -50,6 +51,24 @@ def test_the_large_verifier_rated_the_texts_that_we_load(split, expected):
         large_verifier.evidence(rows.assign(text_check="0"), split=split)
 
 
+def test_held_out_rows_are_whole_comments_or_authors_that_training_never_sees():
+    whole = pd.read_csv(datasets.fetch("vast/raw_test_all_onecol.csv"))["Tweet"].value_counts()
+    taken = datasets.load("vast")["text"].value_counts()
+    assert taken.sum() == 1000 and (taken != whole[taken.index]).sum() <= 1
+    authors = pd.read_json(datasets.fetch("xstance/valid.jsonl"), lines=True, dtype=str)["author"]
+    test, train = (authors[datasets.load("xstance", x)["row"]] for x in ("test", "train"))
+    assert len(test) == 1000 and not train.isin(test).any()
+
+
+def test_only_vast_is_resampled_by_comment():
+    study = Study(["vast", "covid19"])
+    frame = risk_frames.predictions(study, ["tfidf"])
+    vast = frame.merge(datasets.load("vast"), on=["dataset", "row"])
+    assert vast["cluster"].nunique() == vast.groupby(["cluster", "text"]).ngroups < 500
+    assert frame.loc[frame["dataset"] == "covid19", "cluster"].is_unique
+    assert risk_frames.verifiers(study.but(datasets=["vast"]), "compact") == ["compact"]
+
+
 def test_the_panel_is_balanced_and_ignores_row_order():
     rows = datasets.load("semeval")
     ordered = datasets.in_panel_order(rows, "test")
@@ -75,26 +94,26 @@ def test_unknown_names_list_the_choices():
 def test_a_mirror_must_hold_the_published_file(tmp_path, monkeypatch):
     monkeypatch.setenv("BCARE_DATA_MIRROR", str(tmp_path))
     with pytest.raises(UserError, match="BCARE_DATA_MIRROR has no"):
-        sources.fetch(FILE)
+        datasets.fetch(FILE)
     paths.replace(tmp_path / FILE, "something else")
     with pytest.raises(UserError, match="hash differs"):
-        sources.fetch(FILE)
+        datasets.fetch(FILE)
 
 
 def test_downloads_are_checked_kept_and_explained_when_they_fail(tmp_path, monkeypatch):
-    published, served = sources.fetch(FILE).read_bytes(), tmp_path / "file"
+    published, served = datasets.fetch(FILE).read_bytes(), tmp_path / "file"
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.delenv("BCARE_DATA_MIRROR", raising=False)
         monkeypatch.setenv("BCARE_WORK", str(tmp_path / "empty"))
-        monkeypatch.setattr(sources, "URL", f"http://127.0.0.1:{server.server_port}/file")
+        monkeypatch.setattr(datasets, "URL", f"http://127.0.0.1:{server.server_port}/file")
         served.write_bytes(published + b"x")
         with pytest.raises(UserError, match="not the published file"):
-            sources.fetch(FILE)
+            datasets.fetch(FILE)
         served.write_bytes(published)
-        sources.fetch(FILE)
+        datasets.fetch(FILE)
         server.shutdown()
-    assert sources.fetch(FILE).read_bytes() == published
+    assert datasets.fetch(FILE).read_bytes() == published
     with pytest.raises(UserError, match="connect to the internet, or save .* BCARE_DATA_MIRROR"):
-        sources.fetch("vaccines/cotfas_data.csv")
+        datasets.fetch("vaccines/cotfas_data.csv")

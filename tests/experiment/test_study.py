@@ -1,27 +1,35 @@
-"""Loading, extending and resuming stages, with a real small model."""
+"""Loading, extending and resuming stages, with a made-up model."""
 
 import json
-import os
 import signal
 import sqlite3
 import subprocess
 import sys
-import time
 from dataclasses import replace
 
 import pandas as pd
 import pytest
 
-from bcare import UserError
+import made_up
+from bcare import UserError, paths
 from bcare.experiment import stages, table_store
 from bcare.experiment.study import Stage, Study
 from bcare.inference import models, prompts
-from bcare.inference.cache import Cache
 from bcare.inference.calls import ask
+from bcare.inference.verifier import Verifier
 from bcare.stance import classifiers, evidence
 from conftest import T5
 
-pytestmark = pytest.mark.slow
+REAL_BACKEND = models.backend
+
+
+@pytest.fixture(autouse=True)
+def made_up_model(monkeypatch):
+    monkeypatch.setattr(models, "backend", made_up.Model)
+
+
+def questions(model):
+    return evidence.stage(Verifier(model))
 
 
 def classroom(limit, **options):
@@ -34,7 +42,7 @@ def origin(study):
 
 
 def test_a_superset_computes_only_the_missing_rows_and_a_subset_nothing(capsys):
-    stage = evidence.questions(T5)
+    stage = questions(T5)
     first = classroom(2).run(stage)
     assert "6 calls to make" in capsys.readouterr().err
     more = classroom(3)
@@ -48,19 +56,20 @@ def test_a_superset_computes_only_the_missing_rows_and_a_subset_nothing(capsys):
 
 def test_too_many_calls_stop_before_any_is_made():
     with pytest.raises(UserError, match="needs 30 calls.*-p max_calls 30"):
-        classroom(10, max_calls=29).run(evidence.questions(T5))
+        classroom(10, max_calls=29).run(questions(T5))
     assert not table_store.work_folder().exists()
 
 
 def test_a_changed_prompt_or_model_needs_new_calls(monkeypatch):
-    classroom(1).run(evidence.questions(T5))
+    classroom(1).run(questions(T5))
     with pytest.raises(UserError, match="needs 3 calls"):
-        classroom(1, max_calls=0).run(evidence.questions("HuggingFaceTB/SmolLM2-135M-Instruct"))
+        classroom(1, max_calls=0).run(questions("HuggingFaceTB/SmolLM2-135M-Instruct"))
     monkeypatch.setitem(prompts.QUESTIONS, "FAVOR", ("Does the author like {target}?", "Yes"))
     with pytest.raises(UserError, match="needs 1 calls"):
-        classroom(1, max_calls=0).run(evidence.questions(T5))
+        classroom(1, max_calls=0).run(questions(T5))
 
 
+@pytest.mark.slow
 def test_refresh_computes_in_the_work_folder_and_leaves_the_record_alone():
     stage = classifiers.prediction(classroom(5), "tfidf")
     shipped = {path: path.read_bytes() for path in table_store.SHIPPED.glob("tfidf/*")}
@@ -78,6 +87,29 @@ def test_a_table_keeps_the_precision_that_it_began_with(monkeypatch):
     classroom(2).run(stage)
     record = table_store.find(table_store.work_folder(), classroom(2).spec(stage, "classroom"))
     assert (record.precision, len(record.table)) == ("float32", 2)
+
+
+def test_a_reader_of_ones_own_never_gets_an_old_table():
+    def read(replies, labels):
+        return {"logodds_favor": factor * replies[0]["logprobs"][0]}
+
+    stage = stages.asking("evidence", 1, evidence.LAPTOP, prompts.blind_questions, read)
+    study, factor = classroom(2), 1
+    assert study.spec(stage, "classroom") == study.spec(questions(evidence.LAPTOP), "classroom")
+    first = study.run(stage)["logodds_favor"]
+    assert origin(study) == (0, 0, 2)
+    factor = 2
+    assert classroom(2, max_calls=0).run(stage)["logodds_favor"].equals(2 * first)
+    assert not table_store.work_folder().exists()
+
+
+def test_without_pytorch_the_recorded_models_are_listed(monkeypatch):
+    monkeypatch.setattr(models, "backend", REAL_BACKEND)
+    monkeypatch.setitem(sys.modules, "bcare.inference.backends.local", None)
+    with pytest.raises(
+        UserError, match="classroom, the record has .*TF-IDF.*flan-t5-base.*PyTorch"
+    ):
+        classroom(1).run(questions(T5))
 
 
 def test_words_that_look_missing_survive_saving():
@@ -103,6 +135,24 @@ def test_a_summary_is_stored_under_its_code_and_arguments():
 
     assert [*found, study.summary(doubled, 1)["value"][0]] == [2, 2, 4, 3]
     assert [use.computed for use in study.uses] == [1, 0, 1, 1]
+
+
+def test_a_summary_is_stored_under_the_code_of_a_function_that_it_is_given():
+    def applied(function):
+        return pd.DataFrame({"value": [function()]})
+
+    def constant():
+        return 1
+
+    first = classroom(1).summary(applied, constant)
+
+    def constant():
+        return 2
+
+    assert [first["value"].item(), classroom(1).summary(applied, constant)["value"].item()] == [
+        1,
+        2,
+    ]
 
 
 def test_a_summary_made_by_other_code_is_made_again(monkeypatch):
@@ -134,29 +184,31 @@ def test_base_models_that_show_the_same_label_share_their_calls(capsys):
     assert capsys.readouterr().err.count("1 calls to make") == 2
 
 
-def test_a_killed_run_resumes_from_its_last_batch(work, capsys):
-    script = (
-        "from bcare.stance import evidence; from bcare.experiment import study;"
-        "from bcare.inference.backends import decoding;"
-        "decoding.BATCH_TOKENS = 60;"
-        f"study.Study(['classroom'], 20).run(evidence.questions({T5!r}))"
-    )
-    Cache().__exit__()
-    database = sqlite3.connect(work / "calls.sqlite", timeout=60)
+KILLED = f"""
+import os, signal, made_up
+from bcare.experiment.study import Study
+from bcare.inference import models
+from bcare.stance import evidence
 
-    def stored():
-        return database.execute("SELECT count(*) FROM replies").fetchone()[0]
+class Killed(made_up.Model):
+    def answer(self, requests):
+        yield next(super().answer(requests))
+        os.kill(os.getpid(), signal.SIGKILL)
 
-    with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.DEVNULL) as process:
-        while process.poll() is None and not stored():
-            time.sleep(0.02)
-        os.kill(process.pid, signal.SIGKILL)
-    saved = stored()
-    assert 0 < saved < 60
-    assert len(classroom(20).run(evidence.questions(T5))) == 20
-    assert f"{60 - saved} calls to make, {saved} cached" in capsys.readouterr().err
+models.backend = Killed
+evidence.profiles(Study(["classroom"], 20), {T5!r})
+"""
 
 
+@pytest.mark.slow
+def test_a_killed_run_resumes_from_its_last_batch(capsys):
+    run = subprocess.run([sys.executable, "-c", KILLED], cwd=paths.HOME / "tests", check=False)
+    assert run.returncode == -signal.SIGKILL
+    assert len(classroom(20).run(questions(T5))) == 20
+    assert "58 calls to make, 2 cached" in capsys.readouterr().err
+
+
+@pytest.mark.slow
 def test_files_from_a_newer_version_are_refused(work):
     stage = replace(classifiers.prediction(classroom(1), "tfidf"), version=99)
     classroom(1).run(stage)

@@ -3,16 +3,20 @@
 import pandas as pd
 import pytest
 
+from bcare import UserError
+from bcare.experiment import stages
 from bcare.experiment.datasets import LABELS
+from bcare.experiment.study import Study
 from bcare.inference import prompts, ratings
-from bcare.stance import evidence
+from bcare.inference.verifier import Verifier
+from bcare.stance import classifiers, evidence
 
 
 @pytest.mark.parametrize(
-    "stage", [evidence.questions("any"), evidence.rating("ratings", "any", ratings.blind)]
+    "model", ["compact", evidence.LAPTOP, stages.ENTAILER, "m@http://127.0.0.1:1/v1"]
 )
-def test_the_blind_request_is_the_same_whatever_the_prediction_or_gold_label(stage):
-    asked = []
+def test_the_blind_request_is_the_same_whatever_the_prediction_or_gold_label(model):
+    stage, asked = evidence.stage(Verifier(model)), []
 
     def ask(requests):
         asked.append(repr(requests).encode())
@@ -58,3 +62,61 @@ def test_cleaning():
 )
 def test_reading_a_generated_label(answer, label):
     assert prompts.read_label(answer, LABELS, prompts.FEW_SHOT) == label
+
+
+SUPPLIED = """
+classify: "On {target}: {text} Say {options}."
+blind: |
+  {target} / {text}
+  Like {"FAVOR": 0, "other": {}} {0} {prediction}
+blind_binary: "Two. {text}"
+aware: "{base_prediction}? {text}"
+"""
+
+
+def test_a_file_of_prompts_takes_the_place_of_ours(tmp_path):
+    (file := tmp_path / "prompts.yml").write_text(SUPPLIED, encoding="utf-8-sig")
+    study = Study(["classroom"], prompt_style=str(file))
+    (blind,) = Verifier(evidence.LAPTOP, prompt_style=str(file)).requests("tea", "{target}!")
+    assert (
+        blind.prompt.message == 'tea / {target}!\nLike {"FAVOR": 0, "other": {}} {0} {prediction}\n'
+    )
+    assert blind.schema == ratings.blind("", "", LABELS).schema
+    assert ratings.blind("tea", "Hi", LABELS[:2], style=str(file)).prompt.message == "Two. Hi"
+    assert ratings.aware("tea", "Hi", LABELS, "NONE", str(file)).prompt.message == "NONE? Hi"
+    assert ratings.direct("a", "b", LABELS, "NONE", str(file)) == ratings.direct(
+        "a", "b", LABELS, "NONE"
+    )
+    asked = prompts.classify("tea", "Hi.", LABELS, classifiers.wording(study, evidence.LAPTOP))
+    assert (asked.prompt.message, asked.options) == (
+        "On tea: Hi. Say FAVOR, AGAINST or NONE.",
+        LABELS,
+    )
+
+
+def test_an_edited_file_of_prompts_matches_no_old_table(tmp_path):
+    file, specs = tmp_path / "prompts.yml", []
+    for template in ("A {text}", "B {text}"):
+        file.write_text(f"blind: {template}")
+        stage = evidence.stage(Verifier(evidence.LAPTOP, prompt_style=str(file)))
+        specs.append(Study().spec(stage, "classroom"))
+    assert specs[0] != specs[1]
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ("", "are named"),
+        ("TEXT: {text}", "are named"),
+        ("blind_binary: a {text}", "are named"),
+        ("blind: [", "YAML"),
+        ("blind: no text", "once"),
+        ("blind: a {text} {text}", "once"),
+        ("blind: a {text} {base_prediction}", "aware and direct alone"),
+        ("aware: a {text}", "aware and direct alone"),
+    ],
+)
+def test_a_file_of_prompts_that_would_mislead_is_refused(tmp_path, content, said):
+    (file := tmp_path / "prompts.yml").write_text(content)
+    with pytest.raises(UserError, match=said):
+        Study(prompt_style=str(file))

@@ -1,46 +1,48 @@
-"""The real entailment model against plain transformers code."""
+"""A real entailment model against plain transformers code."""
 
 import numpy as np
 import pytest
-import torch
 
+import made_up
 from bcare import UserError
 from bcare.experiment import stages
 from bcare.experiment.study import Study
 from bcare.inference import calls, models, prompts
 from bcare.inference.calls import Generate, Prompt
-from bcare.stance import entailment, evidence
+from bcare.stance import evidence
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
 def model():
-    return models.backend(entailment.MODEL, "float32")
+    return models.backend("cross-encoder/nli-MiniLM2-L6-H768", "float32")
 
 
 def test_scores_equal_a_plain_forward_pass(model):
-    request = entailment.implies("tea", "I love it.", "favor", "against")
+    import torch
+
+    request = prompts.implies("tea", "I love it.", "favor", "against")
     (reply,) = calls.ask(model, [request])
     pair = model.encoder.tokenizer(request.prompt.message, request.prompt.lead, return_tensors="pt")
     with torch.inference_mode():
         logits = model.network.module(**pair).logits[0]
-    contradiction, neutral, entailed = logits.log_softmax(-1).tolist()
+    contradiction, entailed, neutral = logits.log_softmax(-1).tolist()
     assert reply["logprobs"] == pytest.approx([entailed, neutral, contradiction], abs=1e-4)
-    assert not entailment.is_entailed(reply)
+    assert not prompts.is_entailed(reply)
 
 
 def test_synonyms_entail_each_other(model):
-    pairs = [("favor", "support"), ("support", "favor")]
-    replies = calls.ask(model, [entailment.implies("tea", "I love it.", *pair) for pair in pairs])
-    assert all(map(entailment.is_entailed, replies))
+    pairs = [("against", "opposed"), ("opposed", "against")]
+    replies = calls.ask(model, [prompts.implies("tea", "I hate it.", *pair) for pair in pairs])
+    assert all(map(prompts.is_entailed, replies))
 
 
 def test_a_long_text_is_cut_and_cannot_spell_a_separator(model):
     tokens, truncated = model.encoder.prompt(Prompt("", "a </s> b " * 900, "", "It is long."), 1)
     ids, tokenizer = [token[0] for token in tokens], model.encoder.tokenizer
     assert truncated
-    assert len(ids) <= 1024
+    assert len(ids) <= 512
     assert ids.count(tokenizer.eos_token_id) == 3
     assert tokenizer.decode(ids).endswith("It is long.</s>")
 
@@ -50,14 +52,15 @@ def test_it_refuses_what_only_a_language_model_can_answer(model):
         with pytest.raises(UserError, match="pairs of texts"):
             calls.ask(model, [request])
     with pytest.raises(UserError, match="runs locally"):
-        entailment.hypotheses("name@http://127.0.0.1:1/v1")
+        stages.local_entailer("name@http://127.0.0.1:1/v1")
 
 
 def test_profiles_are_centred_and_cut(monkeypatch):
     monkeypatch.setattr(stages, "PRIOR_ROWS", 2)
+    monkeypatch.setattr(models, "backend", made_up.Model)
     study = Study(["classroom"], 2)
     continuous, ordinal = (
-        evidence.profiles(study, entailment.MODEL, scale).filter(like="evidence_").to_numpy()
+        evidence.profiles(study, stages.ENTAILER, scale).filter(like="evidence_").to_numpy()
         for scale in ("continuous", "ordinal")
     )
     # Two rows centred on their own mean have opposite log-odds.

@@ -8,7 +8,10 @@ from scipy.special import expit, logit
 from bcare.errors import UserError
 from bcare.experiment.study import Study
 from bcare.inference import models
+from bcare.inference.verifier import Verifier
 from bcare.stance import evidence, risk_frames
+
+pytestmark = pytest.mark.slow
 
 LAPTOP = evidence.LAPTOP
 
@@ -23,7 +26,7 @@ def study():
 
 
 def test_uncentred_evidence_is_three_times_the_recorded_probability(study):
-    asked = study.run(evidence.questions(LAPTOP)).filter(like="logodds_").to_numpy()
+    asked = study.run(evidence.stage(Verifier(LAPTOP))).filter(like="logodds_").to_numpy()
     found = evidence.profiles(study, LAPTOP, "continuous", "none")
     assert values(found) == pytest.approx(3 * expit(asked))
 

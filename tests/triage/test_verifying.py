@@ -5,16 +5,8 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit, logit
 
 from bcare.commands import cli
-from bcare.experiment import datasets
-from bcare.experiment.study import Study
-from bcare.files import prediction_file
-from bcare.inference import models, prompts
-from bcare.stance import evidence
-from bcare.triage import verifying
-from conftest import T5
 from mock_server import MockServer, completion, error, message
 
 TEXTS = ["Build more {0} lanes", "refused", "<script>=1+1"]
@@ -80,40 +72,3 @@ def test_a_verifier_that_rates_nothing_gives_no_ranking(rank, capsys):
     with MockServer(lambda body: completion("I cannot say.")) as server:
         assert rank(rows(), "--verifier", server.model, status=2) is None
     assert "no JSON object" in capsys.readouterr().err
-
-
-@pytest.mark.slow
-def test_a_real_small_model_gives_its_probability_of_yes_less_its_recorded_leaning(rank):
-    frame = datasets.load("classroom").head(6).assign(prediction="pro")
-    ranked = rank(frame, "--verifier", T5, "--labels", "pro,con").loc[frame["text"]]
-    asked = [
-        prompts.blind_questions(*row, ["AGAINST"])[0]
-        for row in zip(frame.target, frame.text, strict=True)
-    ]
-    replies = {i: r for batch in models.backend(T5).answer(asked) for i, r in batch.items()}
-    logodds = np.array([np.subtract(*replies[i]["logprobs"]) for i in range(6)])
-    dev = Study(split="dev", limit=40).run(evidence.questions(T5))["logodds_against"]
-    assert np.allclose(ranked["evidence_con"], 3 * expit(logodds - dev.mean()), atol=0.02)
-
-
-@pytest.mark.slow
-def test_with_other_labels_too_a_rows_evidence_does_not_depend_on_its_file(rank):
-    frame = datasets.load("classroom").head(4).assign(prediction="joke").drop(columns="gold")
-    options = ["--verifier", T5, "--labels", "joke,earnest"]
-    alone, together = (rank(rows, *options).filter(like="evidence") for rows in (frame[:1], frame))
-    assert np.array_equal(alone, together.loc[alone.index]) and together.nunique().min() == 4
-
-
-@pytest.mark.slow
-def test_the_laptop_verifier_agrees_with_the_record_whatever_else_is_in_the_file(tmp_path):
-    frame = datasets.load("classroom").head(2).assign(prediction="NONE")
-    frame.to_csv(tmp_path / "in.csv", index=False)
-    given, flags = verifying.verify(
-        prediction_file.read(tmp_path / "in.csv"), verifying.Verifier(evidence.LAPTOP)
-    )
-    recorded = (
-        Study(["classroom"]).run(evidence.questions(evidence.LAPTOP), frame).filter(like="logodds")
-    )
-    dev = Study(split="dev", limit=40).run(evidence.questions(evidence.LAPTOP))
-    expected = recorded - dev[list(recorded)].mean()
-    assert flags == ["", ""] and np.allclose(logit(given.evidence / 3), expected, atol=0.75)

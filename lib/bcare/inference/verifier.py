@@ -22,8 +22,6 @@ from bcare.scores import Floats
 MAX_CALLS = 10_000
 # Where P(yes) passes from none to weak, moderate and strong. Chosen on dev, with the prompts.
 CUT_POINTS = (0.25, 0.5, 0.75)
-# Classroom texts, a third of each stance, on which a leaning is measured if none is recorded.
-REFERENCE_TEXTS = 24
 Pair = tuple[str, str]
 
 
@@ -163,13 +161,13 @@ class Verifier:
         """Each label's mean log-odds on fixed texts, so that no row depends on its neighbours.
 
         For the book's models and the stances, it is recorded from the benchmarks' dev rows.
+        Otherwise it is measured on 18 classroom texts: two for each stance and target.
         """
         recorded = pd.read_csv(paths.DATA / "leanings.csv", index_col="model")
         stances = list(map(self._stance, self.labels.names))
         if self.model in recorded.index and all(stances):
             return np.asarray(recorded.loc[self.model, stances])
         sample = pd.read_csv(paths.DATA / "classroom.csv").groupby(["gold", "target"]).head(2)
-        sample = sample.groupby("gold").head(REFERENCE_TEXTS // 3)
         answers, _ = self._answers(list(zip(sample["target"], sample["text"], strict=True)))
         return np.asarray(answers.mean(axis=0))
 
