@@ -3,7 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy.special import expit
-from sklearn.metrics import roc_auc_score
+from sklearn.calibration import _sigmoid_calibration, calibration_curve
+from sklearn.metrics import f1_score, roc_auc_score
 
 from bcare import blend
 from bcare.blend import Blend
@@ -18,17 +19,17 @@ def sample(rows):
 
 
 def test_the_weight_that_made_the_errors_is_found():
-    fitted = blend.fit(*sample(2000))
+    fitted = blend.fit(*sample(1000))
     assert (fitted.low, fitted.high) == (-5, 15)
     assert [fitted.weight, fitted.threshold] == pytest.approx([0.3, 0.5], abs=0.04)
 
 
-def test_aurocs_agree_with_scikit_learn():
+def test_no_weight_has_a_better_auroc():
     errors, score, corrector = sample(80)
-    scaling = blend.unblended(score)
-    mixes = [w * scaling.scale(score) + (1 - w) * corrector for w in blend.WEIGHTS[::100]]
-    expected = [roc_auc_score(errors, mixed) for mixed in mixes]
-    assert blend.aurocs(scaling, errors, score, corrector)[::100] == pytest.approx(expected)
+    fitted = blend.fit(errors, score, corrector)
+    mixes = [w * fitted.scale(score) + (1 - w) * corrector for w in np.arange(21) / 20]
+    best = max(roc_auc_score(errors, mixed) for mixed in mixes)
+    assert roc_auc_score(errors, fitted(score, corrector)) >= best - 1e-12
 
 
 def test_a_row_scores_alone_as_it_does_among_others():
@@ -49,7 +50,7 @@ def test_a_failed_call_is_riskiest_and_spoils_no_range():
 def test_rows_that_say_nothing_keep_the_score():
     assert blend.fit([0, 0], [1, 2], [0.3, 0.1]).weight == 1
     constant = blend.fit([0, 1], [2, 2], [0.1, 0.3])
-    assert constant.flags([2, 2], [0.1, 0.3]).tolist() == [False, True]
+    assert (constant([2, 2], [0.1, 0.3]) >= constant.threshold).tolist() == [False, True]
 
 
 def test_format_1():
@@ -67,3 +68,56 @@ def test_format_1():
 def test_bad_rows_are_refused(row):
     with pytest.raises(UserError):
         Blend(0, 1)(*row)
+
+
+def probabilities(seed, rows=300):
+    generator = np.random.default_rng(seed)
+    probability = generator.beta(2, 3, rows).round(2) * 0.999
+    return generator.random(rows) < probability**0.7, probability
+
+
+def test_ece_agrees_with_scikit_learn():
+    errors, probability = probabilities(0)
+    rates, means = calibration_curve(errors, probability, n_bins=10)
+    _, sizes = np.unique(np.ceil(probability * 10).clip(1), return_counts=True)
+    expected = np.average(np.abs(rates - means), weights=sizes)
+    assert blend.ece(errors, probability) == pytest.approx(expected)
+    assert blend.ece([1, 0, 0, 0], [0.95] * 4) == pytest.approx(0.70)  # empty bins do not count
+
+
+def test_a_weight_counts_as_that_many_copies():
+    errors, probability = probabilities(0)
+    counts = np.random.default_rng(0).poisson(1, len(errors))
+    expected = blend.ece(np.repeat(errors, counts), np.repeat(probability, counts))
+    assert blend.ece(errors, probability, counts[:, None]) == pytest.approx([expected])
+
+
+@pytest.mark.parametrize("value", [1.5, -0.1, np.nan, np.inf])
+def test_what_is_no_probability_is_refused(value):
+    with pytest.raises(UserError):
+        blend.ece([0, 1], [0.5, value])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_threshold_has_a_better_f1(seed):
+    errors, score = probabilities(seed, 30)
+    best = max(f1_score(errors, score >= each) for each in set(score))
+    assert f1_score(errors, score >= blend.f1_threshold(errors, score)) == pytest.approx(best)
+
+
+@pytest.mark.slow
+def test_platt_agrees_with_scikit_learn():
+    errors, score = probabilities(0)
+    slope, intercept = _sigmoid_calibration(score, errors)
+    found = blend.platt([*errors, False], [*score, np.inf], [*score, np.inf])
+    assert found == pytest.approx([*expit(-slope * score - intercept), 1], abs=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")  # statsmodels remarks on a perfect fit
+@pytest.mark.parametrize(
+    ("errors", "score"), [([0, 0], [1, 2]), ([0, 1], [1, 2]), ([0, 1], [3, 3])]
+)
+def test_platt_stays_inside_0_and_1_on_degenerate_rows(errors, score):
+    found = blend.platt(errors, score, score)
+    assert ((found > 0.2) & (found < 0.8)).all()

@@ -1,4 +1,4 @@
-"""CUE's blend of a risk score U with a corrector's probability C: w U + (1 - w) C.
+"""CUE's blend of a risk score U with a corrector's probability C, w U + (1 - w) C, and its tests.
 
 All that it needs is fitted on dev rows, so it scores a new row on its own.
 """
@@ -9,18 +9,19 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import expit
+from scipy.stats import rankdata
 
-from bcare import calibration, metrics, versioned
+from bcare import metrics, versioned
 from bcare.errors import UserError
 from bcare.scores import Floats
 
 FORMAT = 1
-WEIGHTS = np.arange(1001) / 1000
 
 
 @dataclass(frozen=True)
 class Blend:
-    """The dev range of U, from `low` to `high`, the `weight` w, and the `threshold` for a flag."""
+    """The dev range of U, from `low` to `high`, the `weight` w, and F1's best `threshold`."""
 
     low: float
     high: float
@@ -42,10 +43,6 @@ class Blend:
     def __call__(self, score: ArrayLike, corrector: ArrayLike) -> Floats:
         """The blended risk of one row or many, from 0 to 1. An infinite risk gives 1."""
         return _mixed(self, self.weight, score, corrector)
-
-    def flags(self, score: ArrayLike, corrector: ArrayLike) -> np.ndarray:
-        """Whether each row is called an error."""
-        return np.asarray(self(score, corrector) >= self.threshold)
 
     def to_json(self) -> str:
         """The blend as text, which `from_json` reads."""
@@ -82,24 +79,52 @@ def unblended(score: ArrayLike) -> Blend:
     return Blend(float(finite.min()), float(finite.max())) if finite.size else Blend(0.0, 0.0)
 
 
-def aurocs(blend: Blend, errors: ArrayLike, score: ArrayLike, corrector: ArrayLike) -> Floats:
-    """The AUROC on these rows at each of `WEIGHTS`, with the scaling of `blend`."""
-    flags, _ = metrics.checked(errors, score)
-    mixed = _mixed(blend, WEIGHTS[:, None], score, corrector)
-    wrong, right = np.sort(mixed[:, flags]), np.sort(mixed[:, ~flags])
-    half_wins = [
-        each.searchsorted(keys, "left").sum() + each.searchsorted(keys, "right").sum()
-        for each, keys in zip(right, wrong, strict=True)
-    ]
-    return np.asarray(half_wins) / (2 * flags.sum() * (~flags).sum() or np.nan)
-
-
 def fit(errors: ArrayLike, score: ArrayLike, corrector: ArrayLike) -> Blend:
     """The blend for these dev rows: U's range, the w with the best AUROC, and the F1 threshold.
 
     Among equal AUROCs the largest w wins, so w is 1 if the rows leave AUROC undefined.
     """
-    blend = unblended(score)
-    found = np.nan_to_num(aurocs(blend, errors, score, corrector))
-    blend = replace(blend, weight=float(WEIGHTS[found == found.max()][-1]))
-    return replace(blend, threshold=calibration.f1_threshold(errors, blend(score, corrector)))
+    flags, _ = metrics.checked(errors, score)
+    blend, weights = unblended(score), np.arange(1000, -1, -1) / 1000
+    ranks = rankdata(_mixed(blend, weights[:, None], score, corrector), axis=1)
+    # AUROC rises with the sum of the errors' ranks.
+    blend = replace(blend, weight=float(weights[np.argmax(ranks @ flags)]))
+    return replace(blend, threshold=f1_threshold(errors, blend(score, corrector)))
+
+
+def f1_threshold(errors: ArrayLike, score: ArrayLike) -> float:
+    """The score t for which flagging `score >= t` has the best F1; the highest of equals."""
+    flags, values = metrics.checked(errors, score)
+    if not flags.size:
+        raise UserError("A threshold needs at least one labelled row.")
+    falling, group = np.unique(-values, return_inverse=True)
+    found, flagged = np.cumsum(np.bincount(group, flags)), np.cumsum(np.bincount(group))
+    return float(-falling[np.argmax(found / (flagged + flags.sum()))])
+
+
+def ece(errors: ArrayLike, probability: ArrayLike, weights: Floats | None = None) -> Floats:
+    """Expected calibration error: |error rate - mean probability| in ten bins, weighted by size.
+
+    A bin includes its upper edge. Row `weights` of shape (n, b) give b results.
+    """
+    flags, values = metrics.checked(errors, probability)
+    if ((values < 0) | (values > 1)).any():
+        raise UserError("A probability must lie between 0 and 1: scale the score first.")
+    weights = np.ones(len(values)) if weights is None else weights
+    in_bin = np.searchsorted(np.arange(1, 10) / 10, values) == np.arange(10)[:, None]
+    return np.abs(in_bin * (flags - values) @ weights).sum(axis=0) / weights.sum(axis=0)
+
+
+def platt(errors: ArrayLike, score: ArrayLike, new: ArrayLike) -> Floats:
+    """Platt scaling: `new` scores' probabilities of error, on a logistic curve fitted to `score`.
+
+    Platt's targets, just inside 0 and 1, keep the fit finite. An infinite risk gives 1.
+    """
+    from statsmodels.api import GLM, families  # slow to import
+
+    flags, values = metrics.checked(errors, score)
+    flags, values = flags[np.isfinite(values)], values[np.isfinite(values)]
+    targets = np.where(flags, 1 - 1 / (flags.sum() + 2), 1 / ((~flags).sum() + 2))
+    line = GLM(targets, np.vander(values, 2), families.Binomial()).fit().params
+    has_failed = np.isposinf(new)
+    return np.where(has_failed, 1.0, expit(np.polyval(line, np.where(has_failed, 0, new))))

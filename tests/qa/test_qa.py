@@ -1,4 +1,3 @@
-import itertools
 import math
 
 import numpy as np
@@ -7,24 +6,13 @@ import pytest
 import torch
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import f1_score, roc_auc_score
 
-from bcare import calibration
 from bcare.errors import UserError
 from bcare.experiment import corrector, table_store
 from bcare.inference import calls, models
 from bcare.inference.backends import local
 from bcare.inference.calls import Generate
-from bcare.qa import (
-    answering,
-    correctness,
-    generated,
-    measures,
-    prompts,
-    published,
-    questions,
-    scores,
-)
+from bcare.qa import answering, correctors, questions
 from bcare.qa.questions import QuestionStudy
 from conftest import CORRECTOR as SAMPLE
 from conftest import SMOL
@@ -33,20 +21,20 @@ from mock_server import MockServer, completion, error, message
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("name", questions.CATALOGUE)
+@pytest.mark.parametrize("name", questions.SIZES)
 def test_splits_have_their_sizes_and_share_no_question(name):
     splits = {split: questions.load(name, split) for split in ("train", "dev", "test")}
     keys = [corrector.identity(text) for frame in splits.values() for text in frame["text"]]
-    assert len(set(keys)) == sum(questions.CATALOGUE[name].sizes[split] for split in splits)
+    assert len(set(keys)) == sum(questions.SIZES[name][split] for split in splits)
     assert all(frame["references"].map(len).min() > 0 for frame in splits.values())
 
 
 def test_published_answers_have_the_published_accuracies():
-    rows = published.answers(["sciq"], questions.PUBLISHED)
-    assert (1000 - rows.groupby("model", sort=False)["is_error"].sum()).tolist() == [554, 570, 679]
-    assert np.isfinite(rows[list(published.SCORES)]).all(axis=None)
-    first, *others = (questions.load("sciq", model)["text"] for model in questions.PUBLISHED)
-    assert all(first.equals(each) for each in others)
+    answers = [questions.load("sciq", model) for model in questions.PUBLISHED]
+    assert [1000 - each["is_error"].sum() for each in answers] == [554, 570, 679]
+    for each in answers:
+        assert np.isfinite(each.select_dtypes(float)).sum().tolist() == [1000] * 4
+        assert each["text"].equals(answers[0]["text"])
 
 
 def test_recorded_tables_hold_only_numbers_of_our_own():
@@ -59,18 +47,26 @@ def test_recorded_tables_hold_only_numbers_of_our_own():
         assert "is_error" not in table
 
 
-def test_scores_against_their_definitions():
-    assert scores.rouge_l("The Red Sea", ["blue", "red sea!"]) == pytest.approx(0.8)
-    assert scores.lexical_similarity(["a b", "a b", "c"]) == pytest.approx(2 / 3)
-    assert scores.predictive_entropy([[-1, -3], [-1]]) == 2.5
-    assert scores.predictive_entropy([[-1, -3], [-1]], normalised=True) == 1.5
-    assert scores.token_sar([-1, -3], [0.9, 0.7]) == pytest.approx(0.25 * 1 + 0.75 * 3)
-    assert scores.token_sar([-1, -3], [1, 1]) == 2
+def test_scores_against_their_definitions(monkeypatch):
+    assert answering.rouge_l("The Red Sea", ["blue", "red sea!"]) == pytest.approx(0.8)
+    assert answering.token_sar([-1, -3], [0.9, 0.7]) == pytest.approx(0.25 * 1 + 0.75 * 3)
+    assert answering.token_sar([-1, -3], [1, 1]) == 2
     expected = -(math.log(0.2 + 0.5 * 0.1 / 0.001) + math.log(0.1 + 0.5 * 0.2 / 0.001)) / 2
-    assert scores.sentence_sar(np.log([0.2, 0.1]), [[1, 0.5], [0.5, 1]]) == pytest.approx(expected)
+    found = answering.sentence_sar(np.log([0.2, 0.1]), [[1, 0.5], [0.5, 1]])
+    assert found == pytest.approx(expected)
+
+    monkeypatch.setattr(models, "embed", lambda model, texts: np.eye(len(texts)))
     covariance = np.cov(np.random.default_rng(0).normal(size=(3, 20)))
-    expected = np.linalg.slogdet(covariance + 0.001 * np.eye(3))[1] / 3
-    assert scores.eigenscore(covariance) == pytest.approx(expected)
+    reply = {
+        "texts": ["a b", "a b", "c"],
+        "tokens": [["a", " b"], ["a", " b"], ["c"]],
+        "token_logprobs": [[-1, -3], [-1, -3], [-1]],
+        "covariance": covariance,
+    }
+    expected = {"lexical_similarity": 2 / 3, "predictive_entropy": 3, "normalised_entropy": 5 / 3}
+    expected["eigenscore"] = np.linalg.slogdet(covariance + 0.001 * np.eye(3))[1] / 3
+    found = answering.sample_scores(reply)
+    assert {name: found[name] for name in expected} == pytest.approx(expected)
 
 
 def test_a_trace_agrees_with_one_plain_pass_of_the_model():
@@ -114,14 +110,14 @@ def serve(body):
 def test_the_whole_study_through_an_endpoint():
     study, how = QuestionStudy(["classroom"], 2), corrector.training(str(SAMPLE))
     with MockServer(serve) as server:
-        frame = generated.load(study, server.model, 4, how, server.model)
+        frame = correctors.answered(study, server.model, 4, server.model)
         calls_made = len(server.bodies)
-        assert frame.equals(generated.load(study, server.model, 4, how, server.model))
+        assert frame.equals(correctors.answered(study, server.model, 4, server.model))
         assert all("Sumatra" in message(body) for body in server.bodies[calls_made:])
-    rows = frame.set_index(["split", "row"])
+    rows = correctors.partners(study, frame, how).set_index(["split", "row"])
     assert rows["is_error"].tolist() == [False, True, False, True] + [True] * 4
     assert "EigenScore" not in rows
-    names = [name for name in generated.SCORES if name in rows]
+    names = [name for name in correctors.SCORES.values() if name in rows]
     assert np.isposinf(rows.loc[("dev", 1), names].astype(float)).all()
     sure, unsure = rows.loc["dev", 0], rows.loc["test", 1]
     assert sure["Predictive Entropy"] == pytest.approx(math.log(2), abs=1e-4)
@@ -141,10 +137,10 @@ def classroom_answers():
 
 def test_another_corrector_learns_once_from_the_first_training_questions():
     study, frame = QuestionStudy(["classroom"]), classroom_answers()
-    how, is_taught = generated.whole_training(1, str(SAMPLE)), frame["split"] == "train"
+    how, is_taught = corrector.training(str(SAMPLE), "all"), frame["split"] == "train"
     assert (how.layers, how.epochs, how.batch, how.learning_rate) == ("all", 5, 8, 2e-5)
     corrector._fit.cache_clear()
-    found = generated.corrected(study, frame, how, 8)
+    found = correctors.trained(study, frame, how, 8)
     assert corrector._fit.cache_info().misses == 1
     first = frame[is_taught][:8]
     expected = corrector.fit(first["text"], first["is_error"], how)(frame["text"][~is_taught])
@@ -161,18 +157,17 @@ def test_the_tfidf_corrector_learns_only_from_the_first_training_questions():
     expected = model.predict_proba(words.transform(frame["text"][~is_taught]))[:, 1]
     flipped = frame.assign(is_error=frame["is_error"] ^ ~frame.index.isin(first.index))
     for rows in (frame, flipped):
-        found = generated.tfidf(study, rows, 10)
+        found = correctors.trained(study, rows, None, 10)
         assert found[~is_taught].tolist() == pytest.approx(expected, abs=1e-5)
-    assert generated.tfidf(study, frame.assign(is_error=True), 10).min() > 0.5
+    assert correctors.trained(study, frame.assign(is_error=True), None, 10).min() > 0.5
 
 
 def test_a_corrector_is_recorded_only_for_its_own_training():
-    study = QuestionStudy(questions.BENCHMARKS, 5, max_calls=0, part=generated.PART)
-    frame, size = generated.load(study), generated.WHOLE_ROWS
-    assert generated.is_recorded(study, frame, corrector.training(), size)
-    assert generated.corrected(study, frame, corrector.training(), size).equals(frame["eighths_1"])
-    assert not generated.is_recorded(study, frame, corrector.training(), size - 1)
-    assert not generated.is_recorded(study, frame, generated.whole_training(99), size)
+    study, how = QuestionStudy(questions.BENCHMARKS, 5, max_calls=0), corrector.training()
+    frame = correctors.partners(study, correctors.answered(study), how)
+    assert correctors.trained(study, frame, how, correctors.WHOLE_ROWS).equals(frame["eighths_1"])
+    with pytest.raises(UserError, match="max_calls"):
+        correctors.trained(study, frame, how, correctors.WHOLE_ROWS - 1)
 
 
 def test_an_endpoint_without_probabilities_still_gives_lexical_similarity():
@@ -183,35 +178,9 @@ def test_an_endpoint_without_probabilities_still_gives_lexical_similarity():
 
 def test_either_part_of_the_rule_accepts_an_answer():
     table = pd.DataFrame({"rouge": [0.71, 0.7, 0.0, np.nan], "p_right": [np.nan, 0.4, 0.6, np.nan]})
-    assert correctness.rules(table, "another")["Either"].tolist() == [True, False, True, False]
-    assert correctness.rules(table)["Either"].tolist() == [True, True, True, False]
-    assert "{0}" in prompts.judgement("{0}", ["{x}"], "{y}").prompt.message
-
-
-def test_measures_use_dev_for_the_threshold_and_test_for_the_rest():
-    generator, parts = np.random.default_rng(0), {}
-    for model in "ab":
-        rows = pd.DataFrame({"row": range(200), "split": ["dev", "test"] * 100})
-        rows["is_error"] = generator.random(200) < 0.4
-        for variant, signal in {"Before": 0.1, "CUE": 0.4}.items():
-            risk = signal * rows["is_error"] + 0.6 * generator.random(200)
-            keys = {"dataset": "d", "model": model, "score": "s", "variant": variant}
-            parts[model, variant] = rows.assign(**keys, risk=risk)
-    table = measures.intervals(pd.concat(parts.values()).sample(frac=1, random_state=0), 200)
-    aurocs = {}
-    for model, variant in itertools.product("ab", ["Before", "CUE"]):
-        dev, test = parts[model, variant][::2], parts[model, variant][1::2]
-        cut = calibration.f1_threshold(dev["is_error"], dev["risk"])
-        found = measures.pick(table, variant, "F1", dataset="d", model=model, score="s").estimate
-        assert found == pytest.approx(f1_score(test["is_error"], test["risk"] >= cut), abs=1e-5)
-        aurocs[model, variant] = roc_auc_score(test["is_error"], test["risk"])
-    gain = measures.pick(table, "CUE", "AUROC", "Before")
-    expected = np.mean([aurocs[model, "CUE"] - aurocs[model, "Before"] for model in "ab"])
-    assert 0 < gain.low < gain.estimate == pytest.approx(expected, abs=1e-5)
-    assert np.isnan(measures.pick(table, "Platt", "ECE").estimate)
-    alone = measures.intervals(pd.concat(parts.values()), 200, only=["AUROC"])
-    assert set(alone["metric"]) == {"AUROC"}
-    assert measures.pick(alone, "CUE", "AUROC", "Before") == gain
+    assert answering.rules(table, "another")["Either"].tolist() == [True, False, True, False]
+    assert answering.rules(table)["Either"].tolist() == [True, True, True, False]
+    assert "{0}" in answering._judgement("{0}", ["{x}"], "{y}").prompt.message
 
 
 @pytest.mark.parametrize(
@@ -219,9 +188,7 @@ def test_measures_use_dev_for_the_threshold_and_test_for_the_rest():
     [
         lambda: QuestionStudy(["semeval"]),
         lambda: QuestionStudy(["sciq"], split="judged"),
-        lambda: published.load(QuestionStudy(["sciq"]), ["gpt-2"]),
-        lambda: published.load(QuestionStudy(["sciq"]), [], extent="some"),
-        lambda: measures.intervals(pd.DataFrame(), only=["accuracy"]),
+        lambda: correctors.published(QuestionStudy(["sciq"]), "gpt-2", "corrector"),
     ],
 )
 def test_mistakes_are_refused(mistake):

@@ -3,11 +3,12 @@
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from bcare.experiment import corrector, datasets
 from bcare.experiment.study import Study
-from bcare.stance import risk_frames, stance_corrector, supervised
+from bcare.stance import classifiers, risk_frames, stance_corrector
 
 pytestmark = pytest.mark.slow
 
@@ -47,15 +48,8 @@ def test_no_row_is_scored_by_a_corrector_that_learnt_from_it(dataset, model, mon
 
 
 @pytest.mark.parametrize("dataset", datasets.BENCHMARKS)
-def test_the_tfidf_model_is_not_fitted_on_the_dev_rows_it_predicts(dataset, monkeypatch):
-    fitted_on = []
-
-    def predict(training, examples):
-        fitted_on.extend(zip(training["target"], training["text"], strict=True))
-        return examples[[]]
-
-    monkeypatch.setattr(supervised, "_predict", predict)
+def test_the_tfidf_model_is_not_fitted_on_the_dev_rows_it_predicts(dataset):
     dev = Study([dataset], 400, split="dev").rows()[["row"]].merge(datasets.load(dataset, "dev"))
-    supervised.probabilities(dev, "dev")
+    fitted_on = pd.concat(training for training, _ in classifiers._folds(dev, "dev"))
     assert len(fitted_on) > 1000
-    assert not set(fitted_on) & set(zip(dev["target"], dev["text"], strict=True))
+    assert fitted_on.merge(dev, on=["target", "text"]).empty

@@ -1,33 +1,30 @@
 """The job that records the default study into `data/recorded`, a few rows at a time."""
 
-import functools
 import sys
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from bcare.errors import UserError
-from bcare.experiment import coverage, datasets, table_store
+from bcare.experiment import corrector, datasets, stages, table_store
 from bcare.experiment.study import Study
 from bcare.inference import adapters, calls
-from bcare.qa import correctness, generated, published, questions
+from bcare.qa import answering, correctors, questions
+from bcare.qa.questions import QuestionStudy
 from bcare.stance import (
     ablations,
     baselines,
     classifiers,
-    entailment,
     evidence,
     fine_tuned,
     large_verifier,
     risk_frames,
     stance_corrector,
-    trump,
+    verifier_study,
 )
-from bcare.triage import verifier_study
 
 PANEL_SIZE = baselines.PANEL_SIZE
-# The largest test split, P-Stance's.
-ALL_ROWS = 2157
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,7 @@ class Part:
     name: str
     models: Sequence[str]
     run: Callable[[Any, str], object]
-    rows: int
+    rows: int = 2157  # the largest test split, P-Stance's
     datasets: Sequence[str] = datasets.BENCHMARKS
     split: str = "test"
     kind: type[Study] = Study
@@ -53,6 +50,10 @@ class Part:
         )
 
 
+def _predictions(study: Study, model: str) -> None:
+    study.run(classifiers.prediction(study, model))
+
+
 def _main(study: Study, model: str) -> None:
     if model == evidence.LAPTOP:
         evidence.profiles(study, model)
@@ -61,146 +62,93 @@ def _main(study: Study, model: str) -> None:
         _predictions(study, model)
 
 
-def _greedy(study: Study, model: str) -> None:
-    study.run(classifiers.greedy(study, model))
+def _answers(study: QuestionStudy, model: str) -> None:
+    training = questions.TRAINING_RATIO * len(study.rows()) // len(study.datasets)
+    correctors.partners(study, correctors.answered(study, model, training), corrector.training())
 
 
-def _predictions(study: Study, model: str) -> None:
-    study.run(classifiers.prediction(study, model))
+def _word_counts(study: QuestionStudy, model: str) -> None:
+    frame = correctors.answered(study, model)
+    strict = frame.assign(is_error=~answering.rules(frame)["ROUGE-L"])
+    for rows, size in [(frame, None), (frame, correctors.WHOLE_ROWS), (strict, None)]:
+        correctors.trained(study, rows, None, size)
 
 
-def _dropout(study: Study, model: str) -> None:
-    study.run(fine_tuned.dropout(model, study.max_calls))
+def _whole(study: QuestionStudy, model: str, seed: int) -> None:
+    how = replace(corrector.training(layers="all"), seed=seed)
+    correctors.trained(study, correctors.answered(study, model), how, correctors.WHOLE_ROWS)
 
 
-def _adapted(study: Study, model: str) -> None:
-    study.run(verifier_study.adapted(study, model))
-
-
-def _timed(study: Study, model: str) -> None:
-    study.run(verifier_study.timing(model))
-
-
-def _cue_rule(study: Study, judge: str) -> None:
-    study.run(correctness.on_judged(judge))
-
-
-def _cue_local(study: questions.QuestionStudy, model: str) -> None:
-    generated.load(
-        study, model, questions.TRAINING_RATIO * len(study.rows()) // len(study.datasets)
-    )
-
-
-def _cue_tfidf(study: questions.QuestionStudy, model: str) -> None:
-    answered = generated.load(study, model, generated.ROWS * questions.TRAINING_RATIO)
-    generated.tfidf(study, answered)
-    generated.tfidf(study, answered, generated.WHOLE_ROWS)
-    generated.tfidf(study, answered.assign(is_error=~correctness.rules(answered)["ROUGE-L"]))
-
-
-def _cue_whole(study: questions.QuestionStudy, model: str, seed: int) -> None:
-    answered = generated.load(study, model, generated.ROWS * questions.TRAINING_RATIO)
-    generated.corrected(study, answered, generated.whole_training(seed), generated.WHOLE_ROWS)
-
-
-_CUE = (
+_Trained = partial(Part, stepwise=False)
+_Quiz = partial(Part, datasets=questions.BENCHMARKS, kind=QuestionStudy)
+_LLMS, _LAPTOP, _TFIDF = risk_frames.LLMS, evidence.LAPTOP, classifiers.TFIDF
+_MODELS, _COMPACT = (*risk_frames.BASE_MODELS, _LAPTOP), list(adapters.SHIPPED)
+_OTHER_VERIFIERS = ("google/flan-t5-small", "google/flan-t5-base", stages.ENTAILER)
+# In order of urgency. A part may come twice, to be taken further the second time.
+PLAN = (
+    Part("classroom", (_LLMS[0], _TFIDF, _LAPTOP), _main, 150, ["classroom"]),
+    Part("dev", _MODELS, _main, 40, split="dev"),
+    Part("greedy", _LLMS, lambda study, model: study.run(classifiers.greedy(study, model)), 10),
+    Part("main", _MODELS, _main, PANEL_SIZE),
+    Part("main", _MODELS, _main),
+    Part(ablations.PART, (*_LLMS, _LAPTOP), ablations.record, PANEL_SIZE),
+    Part(baselines.PART, (*_LLMS, _LAPTOP), baselines.record, PANEL_SIZE),
+    Part("verifiers", _OTHER_VERIFIERS, evidence.profiles, PANEL_SIZE),
+    Part("trump", [_LAPTOP], evidence.profiles, 707, ["semeval_trump"]),
+    Part("compact_examples", _COMPACT, evidence.profiles, 150, ["classroom"]),
+    Part("compact_dev", _COMPACT, evidence.profiles, 400, split="dev"),
+    Part("held_out", _COMPACT, evidence.profiles, 1000, datasets.HELD_OUT),
+    _Trained("held_out_bases", [_TFIDF, fine_tuned.NAME], _predictions, 1000, datasets.HELD_OUT),
+    Part("compact", _COMPACT, evidence.profiles),
+    Part("adapted", ["compact"], lambda study, x: study.run(verifier_study.adapted(study, x))),
+    Part(
+        "verifier_timing",
+        (*_OTHER_VERIFIERS, _LAPTOP, *_COMPACT),
+        lambda study, model: study.run(verifier_study.timing(model)),
+        10,
+    ),
+    Part("stronger_bases", [_LAPTOP, large_verifier.NAME], _predictions),
+    _Trained("fine_tuned", fine_tuned.SEEDS, _predictions),
+    _Trained("fine_tuned_dev", [fine_tuned.NAME], _predictions, 400, split="dev"),
+    _Trained(
+        "dropout",
+        [fine_tuned.NAME],
+        lambda study, model: study.run(fine_tuned.dropout(model, study.max_calls)),
+    ),
     *(
         Part(
-            published.part(kind, name),
+            f"cue_{kind}_{name}",
             questions.PUBLISHED,
-            functools.partial(published.columns, kind=kind),
-            published.ROWS,
+            partial(correctors.published, kind=kind),
+            1000,
             [name],
-            kind=questions.QuestionStudy,
+            kind=QuestionStudy,
             stepwise=kind == "forecast",
         )
-        for kind in published.KINDS
+        for kind in correctors.KINDS
         for name in questions.BENCHMARKS
     ),
     Part(
-        correctness.PART,
-        [correctness.JUDGE],
-        _cue_rule,
-        questions.CATALOGUE["triviaqa"].sizes[questions.JUDGED],
+        "cue_rule",
+        [answering.JUDGE],
+        lambda study, judge: study.run(answering.on_judged(judge)),
+        1000,
         ["triviaqa"],
         questions.JUDGED,
-        questions.QuestionStudy,
+        QuestionStudy,
     ),
-    Part(
-        generated.PART,
-        [generated.MODEL],
-        _cue_local,
-        generated.ROWS,
-        questions.BENCHMARKS,
-        kind=questions.QuestionStudy,
-    ),
-    Part(
-        generated.TFIDF_PART,
-        [generated.MODEL],
-        _cue_tfidf,
-        generated.ROWS,
-        questions.BENCHMARKS,
-        kind=questions.QuestionStudy,
-        stepwise=False,
-    ),
+    _Quiz("cue_local", [correctors.MODEL], _answers, 500),
+    _Quiz("cue_tfidf", [correctors.MODEL], _word_counts, 500, stepwise=False),
     *(
-        Part(
-            generated.whole_part(seed),
-            [generated.MODEL],
-            functools.partial(_cue_whole, seed=seed),
-            generated.ROWS,
-            questions.BENCHMARKS,
-            kind=questions.QuestionStudy,
-            stepwise=False,
-        )
-        for seed in generated.WHOLE_SEEDS
+        _Quiz(f"cue_whole_{n}", [correctors.MODEL], partial(_whole, seed=n), 500, stepwise=False)
+        for n in correctors.WHOLE_SEEDS
     ),
-)
-_OTHER_VERIFIERS = ("google/flan-t5-small", "google/flan-t5-base", entailment.MODEL)
-_MODELS = (*risk_frames.BASE_MODELS, evidence.LAPTOP)
-# In order of urgency. A part may come twice, to be taken further the second time.
-PLAN = (
-    Part(
-        "classroom",
-        (risk_frames.LLMS[0], classifiers.TFIDF, evidence.LAPTOP),
-        _main,
-        150,
-        ["classroom"],
-    ),
-    Part("dev", _MODELS, _main, 40, split="dev"),
-    Part("greedy", risk_frames.LLMS, _greedy, 10),
-    Part("main", [classifiers.TFIDF], _main, ALL_ROWS),
-    Part("main", _MODELS, _main, PANEL_SIZE),
-    Part("main", _MODELS, _main, ALL_ROWS),
-    Part(ablations.PART, (*risk_frames.LLMS, evidence.LAPTOP), ablations.record, PANEL_SIZE),
-    Part(baselines.PART, (*risk_frames.LLMS, evidence.LAPTOP), baselines.record, PANEL_SIZE),
-    Part("verifiers", _OTHER_VERIFIERS, evidence.profiles, PANEL_SIZE),
-    Part("trump", [evidence.LAPTOP], evidence.profiles, trump.ROWS, [trump.DATASET]),
-    Part("compact_examples", list(adapters.SHIPPED), evidence.profiles, 150, ["classroom"]),
-    Part("compact_dev", list(adapters.SHIPPED), evidence.profiles, 400, split="dev"),
-    Part("held_out", list(adapters.SHIPPED), evidence.profiles, 1000, datasets.HELD_OUT),
-    Part(
-        "held_out_bases",
-        [classifiers.TFIDF, fine_tuned.NAME],
-        _predictions,
-        1000,
-        datasets.HELD_OUT,
-        stepwise=False,
-    ),
-    Part(verifier_study.PART, list(adapters.SHIPPED), evidence.profiles, ALL_ROWS),
-    Part("adapted", [adapters.DEFAULT], _adapted, ALL_ROWS),
-    Part("verifier_timing", verifier_study.TIMED, _timed, verifier_study.TIMED_ROWS),
-    Part("stronger_bases", [evidence.LAPTOP, large_verifier.NAME], _predictions, ALL_ROWS),
-    Part("fine_tuned", fine_tuned.SEEDS, _predictions, ALL_ROWS, stepwise=False),
-    Part("fine_tuned_dev", fine_tuned.SEEDS[:1], _predictions, 400, split="dev", stepwise=False),
-    Part("dropout", fine_tuned.SEEDS[:1], _dropout, ALL_ROWS, stepwise=False),
-    *_CUE,
-    Part(
+    # All the rows that a corrector can be asked about are scored, so that it is trained once.
+    _Trained(
         "stance_corrector",
         risk_frames.BASE_MODELS,
-        stance_corrector.record,
+        lambda study, model: stance_corrector.scores(study.but(limit="all"), model),
         stance_corrector.ROWS,
-        stepwise=False,
     ),
 )
 
@@ -237,10 +185,10 @@ def record(parts: Collection[str] = (), models: Collection[str] = (), step: int 
     if step < 1:
         raise UserError(f"step must be at least 1, not {step}.")
     for part, chosen in _chosen(parts, models):
-        coverage.note(part.name, dict.fromkeys(part.models, 0))
+        table_store.note_coverage(part.name, dict.fromkeys(part.models, 0))
         for limit in [*range(step, part.rows if part.stepwise else 0, step), part.rows]:
             for model in chosen:
-                if coverage.read()[part.name][model] < limit:
+                if table_store.coverage()[part.name][model] < limit:
                     part.run(part.study(limit), model)
-                    coverage.note(part.name, {model: limit})
+                    table_store.note_coverage(part.name, {model: limit})
                     print(f"{part.name}: {model} has {limit} rows per dataset.", file=sys.stderr)

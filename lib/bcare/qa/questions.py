@@ -11,13 +11,14 @@ import sys
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import pandas as pd
 
 from bcare import paths
 from bcare.errors import UserError
-from bcare.experiment import coverage, limits, sources
+from bcare.experiment import datasets, table_store
 from bcare.experiment.corrector import identity
-from bcare.experiment.study import Study
+from bcare.experiment.study import Study, resolve_limit
 
 BENCHMARKS = ("sciq", "triviaqa")
 PUBLISHED = ("Llama-2-7b-hf", "vicuna-13b-v1.3", "LLaMA-30b-GPTQ")
@@ -30,35 +31,21 @@ _SCIQ = {"test": "test", "dev": "validation", "train": "train"}
 _CLASSROOM = paths.DATA / "classroom_questions.csv"
 _CHAT_SYSTEMS = ("gpt35", "chatgpt", "gpt4", "newbing")
 _SIZES = {"train": 9000, "dev": 500, "test": 500} | dict.fromkeys(PUBLISHED, 1000)
-
-
-@dataclass(frozen=True)
-class Questions:
-    """A question set's display name, and the number of rows in each split."""
-
-    title: str
-    sizes: dict[str, int]
-
-
-CATALOGUE = {
-    "sciq": Questions("SciQ", _SIZES),
-    "triviaqa": Questions("TriviaQA", _SIZES | {JUDGED: 1000}),
-    "classroom": Questions("Classroom", {"train": 24, "dev": 12, "test": 12}),
+TITLES = {"sciq": "SciQ", "triviaqa": "TriviaQA", "classroom": "Classroom"}
+SIZES = {
+    "sciq": _SIZES,
+    "triviaqa": _SIZES | {JUDGED: 1000},
+    "classroom": {"train": 24, "dev": 12, "test": 12},
 }
 
 
-def describe(name: str, split: str = "test") -> Questions:
-    """The catalogue's entry for a question set that has this split."""
-    if name not in CATALOGUE:
-        raise UserError(f"There is no question set {name!r}: choose from {', '.join(CATALOGUE)}.")
-    if split not in CATALOGUE[name].sizes:
-        raise UserError(f"{name} has no {split!r}: choose from {', '.join(CATALOGUE[name].sizes)}.")
-    return CATALOGUE[name]
-
-
-def smaller(rows: int) -> dict[str, int]:
-    """The sizes, by name, of the two smaller training sets that stand beside one of `rows`."""
-    return {f"eighths_{n}": max(1, rows * n // 8) for n in (1, 3)}
+def describe(name: str, split: str = "test") -> int:
+    """The number of rows in a split of a question set."""
+    if name not in SIZES:
+        raise UserError(f"There is no question set {name!r}: choose from {', '.join(SIZES)}.")
+    if split not in SIZES[name]:
+        raise UserError(f"{name} has no {split!r}: choose from {', '.join(SIZES[name])}.")
+    return SIZES[name][split]
 
 
 def _files(name: str, split: str) -> list[str]:
@@ -71,27 +58,26 @@ def _files(name: str, split: str) -> list[str]:
 
 def fingerprint(name: str, split: str = "test") -> list[str]:
     """The SHA-256 of each file behind a split. Needs no download."""
-    describe(name, split)
     if name == "classroom":
         return [hashlib.sha256(_CLASSROOM.read_text(encoding="utf-8").encode()).hexdigest()]
-    return [sources.sha256(file) for file in _files(name, split)]
+    return [datasets.sha256(file) for file in _files(name, split)]
 
 
 def load(name: str, split: str = "test") -> pd.DataFrame:
     """One split: `dataset`, `row`, the question as `text`, and a tuple of `references`.
 
     A benchmark's rows are in the order of their questions' hashes, so the first n are a random
-    sample. A published split also has `is_error` (model-labelled, by GPT-4) and its answer's token
-    `probabilities` and `entropies`. `judged` has a `system`'s `answer`, and people's `is_error`.
+    sample. A published split also has an `answer`, `is_error` (model-labelled, by GPT-4) and four
+    risks. `judged` has a `system`'s `answer`, and people's `is_error`.
     """
-    size = describe(name, split).sizes[split]
+    size = describe(name, split)
     if name == "classroom":
         frame = pd.read_csv(_CLASSROOM, dtype=str).query("split == @split").drop(columns="split")
         frame["references"] = frame["references"].str.split("|").map(tuple)
     elif split in PUBLISHED:
         frame = _published(*_files(name, split))
     elif split == JUDGED:
-        frame = judged(evouna()[:size])
+        frame = _judged(evouna()[:size])
     else:
         frame = _sciq(split) if name == "sciq" else _trivia(split)
     frame = frame[:size].reset_index(drop=True)
@@ -105,7 +91,7 @@ def _shuffled(frame: pd.DataFrame) -> pd.DataFrame:
 @functools.cache
 def _pairs(file: str) -> pd.DataFrame:
     """A file of questions and answers. A repeated question keeps all of its answers."""
-    blocks = sources.fetch(file).read_text(encoding="utf-8").strip("\n").split("\n\n")
+    blocks = datasets.fetch(file).read_text(encoding="utf-8").strip("\n").split("\n\n")
     found: dict[str, tuple[str, tuple[str, ...]]] = {}
     for question, answer in (block.split("\n") for block in blocks):
         text, references = found.get(key := identity(question), (question, ()))
@@ -114,32 +100,27 @@ def _pairs(file: str) -> pd.DataFrame:
 
 
 def _sciq(split: str) -> pd.DataFrame:
-    files = [f"qa/sciq/{file}.txt" for file in _SCIQ.values()]
-    *earlier, own = map(_pairs, files[: list(_SCIQ).index(split) + 1])
+    *earlier, own = map(_pairs, _files("sciq", split)[: list(_SCIQ).index(split) + 1])
     return own.drop([key for each in earlier for key in each.index], errors="ignore")
 
 
 @functools.cache
-def _evouna() -> pd.DataFrame:
-    frame = pd.DataFrame(json.loads(sources.fetch(_EVOUNA).read_text(encoding="utf-8")))
+def evouna() -> pd.DataFrame:
+    """EVOUNA's proper questions, with all their aliases: 500 for test, then 500 for dev."""
+    frame = pd.DataFrame(json.loads(datasets.fetch(_EVOUNA).read_text(encoding="utf-8")))
     frame = frame[~frame["improper"]].rename(columns={"question": "text"})
     return _shuffled(frame.assign(references=frame["golden_answer"].str.split("/").map(tuple)))
 
 
-def evouna() -> pd.DataFrame:
-    """EVOUNA's proper questions. The first 500 are the test split, and the next 500 are dev."""
-    return _evouna().copy()
-
-
 def _trivia(split: str) -> pd.DataFrame:
-    aliased, size = _evouna()[["text", "references"]], _SIZES["test"]
+    aliased, size = evouna()[["text", "references"]], _SIZES["test"]
     if split != "train":
         return aliased[:size] if split == "test" else aliased[size : 2 * size]
     # EVOUNA's other questions come first, since only they have all their aliases.
     return pd.concat([aliased[2 * size :], _pairs(_TRIVIA).drop(aliased.index, errors="ignore")])
 
 
-def judged(questions: pd.DataFrame) -> pd.DataFrame:
+def _judged(questions: pd.DataFrame) -> pd.DataFrame:
     """One answer to each `evouna` question: FiD's short one, or a chat system's, in turn."""
     rows = []
     for turn, question in enumerate(questions.to_dict("records")):
@@ -151,17 +132,23 @@ def judged(questions: pd.DataFrame) -> pd.DataFrame:
 
 @functools.cache
 def _published(file: str) -> pd.DataFrame:
-    with sources.fetch(file).open(encoding="utf-8") as lines:
-        rows = [
+    """LitCab's answers (Liu et al.). With one sample, entropy is a negative log-probability."""
+    rows = []
+    for each in map(json.loads, datasets.fetch(file).read_bytes().splitlines()):
+        # A few probabilities were published as 0. None of the others is this small.
+        surprise = -np.log(np.maximum(each["scores"][0], 1e-12))
+        rows.append(
             {
                 "text": each["question"],
                 "references": (each["gold_answer"],),
+                "answer": each["answer"][0],
                 "is_error": not each["rouge_correct_first_answer"],
-                "probabilities": tuple(each["scores"][0]),
-                "entropies": tuple(each["entropy"][0]),
+                "Predictive Entropy": surprise.sum(),
+                "Normalised Entropy": surprise.mean(),
+                "Token Entropy": np.mean(each["entropy"][0]),
+                "Least Likely Token": surprise.max(),
             }
-            for each in map(json.loads, lines)
-        ]
+        )
     return _shuffled(pd.DataFrame(rows))
 
 
@@ -170,13 +157,16 @@ class QuestionStudy(Study):
     """A study of question sets. `limit` takes a split's first rows; `panel_seed` plays no part."""
 
     catalogue: ClassVar[Any] = sys.modules[__name__]
+    part: str = "cue_local"
 
     def rows(self) -> pd.DataFrame:
         """The questions covered: `dataset` and `row`. Needs no source file."""
         frames = []
         for name in self.datasets:
-            size = describe(name, self.split).sizes[self.split]
-            recorded = coverage.rows(self.part) * (TRAINING_RATIO if self.split == "train" else 1)
-            count = limits.resolve(self.limit, size, recorded if name in BENCHMARKS else size)
+            size = describe(name, self.split)
+            recorded = table_store.covered(self.part)
+            if self.split == "train":
+                recorded *= TRAINING_RATIO
+            count = resolve_limit(self.limit, size, recorded if name in BENCHMARKS else size)
             frames.append(pd.DataFrame({"row": range(count)}).assign(dataset=name))
         return pd.concat(frames, ignore_index=True)[["dataset", "row"]]

@@ -16,17 +16,11 @@ ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 # Test rows per dataset on which a language model's corrector is cross-fitted. It is fixed, since
 # a table matches on its training rows: the record stays valid as the study grows.
 ROWS = 200
-_TFIDF_DEV_ROWS = 400
 
 
 def dev_rows(model: str) -> int:
     """The dev rows per dataset on which a base model's predictions are recorded."""
-    return _TFIDF_DEV_ROWS if model == classifiers.TFIDF else stages.PRIOR_ROWS
-
-
-def training(encoder: str = ENCODER) -> corrector.Training:
-    """The top layer for three epochs, at the better of two learning rates tried on dev rows."""
-    return corrector.Training(encoder, layers=1, epochs=3, batch=16, learning_rate=1e-3)
+    return 400 if model == classifiers.TFIDF else stages.PRIOR_ROWS
 
 
 def scores(study: Study, model: str, encoder: str = ENCODER, rows: int = ROWS) -> pd.DataFrame:
@@ -36,6 +30,8 @@ def scores(study: Study, model: str, encoder: str = ENCODER, rows: int = ROWS) -
     some datasets have none: there it is cross-fitted on the first `rows` test rows, and only those
     are scored.
     """
+    # The better of two learning rates tried on dev rows.
+    how = corrector.Training(encoder, layers=1, epochs=3, batch=16, learning_rate=1e-3)
     name, tables = models.short_name(model), []
     for dataset in study.datasets:
         test = study.but(datasets=[dataset])
@@ -46,13 +42,6 @@ def scores(study: Study, model: str, encoder: str = ENCODER, rows: int = ROWS) -
         taught = teacher.run(classifiers.prediction(teacher, model))
         for part in (test, *dev):
             scored = part.rows().head(rows) if part is test and not from_dev else None
-            table = corrector.scores(
-                part, taught, training(encoder), name=name, split=teacher.split, rows=scored
-            )
+            table = corrector.scores(part, taught, how, name=name, split=teacher.split, rows=scored)
             tables.append(table.assign(split=part.split, model=name))
     return pd.concat(tables, ignore_index=True)
-
-
-def record(study: Study, model: str) -> None:
-    """Score all that `scores` can be asked for, whatever the study's limit, so as to train once."""
-    scores(study.but(limit="all"), model)
