@@ -22,7 +22,7 @@ def solved_with_each_cell_twice(path):
     cells = []
     for cell in notebook.cells:
         cells.append(cell)
-        if "raises-exception" in layout.tags(cell):
+        if cell.source.startswith(exercises.WORK):
             solution = next(solutions)
             cells += [new_code_cell(solution), new_code_cell(solution)]
         elif cell.cell_type == "code" and "parameters" not in layout.tags(cell):

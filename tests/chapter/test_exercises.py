@@ -143,7 +143,6 @@ def test_only_a_mistake_of_content_gets_the_hint(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(paths, "HOME", tmp_path)
     for answer, hints in [
         (None, []),
-        ([...], []),
         (2, []),
         ([2, 2], []),
         ("two", []),

@@ -16,6 +16,7 @@ from typing import Any
 import nbformat
 import numpy as np
 import pandas as pd
+from IPython import get_ipython
 from IPython.utils.capture import capture_output
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell
@@ -29,6 +30,7 @@ _FENCE = re.compile(r"^```\{solution-(?:start|end)\} *(\S*)\n(?::.*\n)*```$", re
 _HINT = re.compile(r"# Hint: .*(?:\n# .*)?")
 EXERCISE = re.compile(r"^(`{3,})\{exercise\} *(.*)\n(?::.*\n)*((?s:.*?))\n\1$", re.MULTILINE)
 _SCAFFOLD = re.compile(r"\n*```python\n(.*?)\n```(?=\n.*````$)", re.DOTALL)
+WORK = "answer = None\n"  # opens the cell that a student works in
 _SETUP = """\
 # Run this too: it notes what the chapter has computed, for the check below.
 from bcare.chapter.exercises import Checker
@@ -117,9 +119,8 @@ def _to_answer(asked: str, label: str, is_graded: bool, is_teachers: bool) -> li
     """An exercise, the cell to work in, and the check."""
     scaffold = _SCAFFOLD.search(asked)
     start = scaffold[1] if scaffold else "# Your work goes here."
-    # The tag lets "Run All" go on past blanks that are not filled in yet.
-    marks = {"tags": ["raises-exception"], "role": {"solution": True, "locked": False}}
-    work = new_code_cell(f"answer = None\n{start}", metadata=marks)
+    role = {"solution": True, "locked": False}
+    work = new_code_cell(WORK + start, metadata={"role": role})
     check = new_code_cell(f'check("{label}", answer)')
     if is_graded:
         check.metadata["role"] = {"grade": True, "points": 1}
@@ -154,6 +155,13 @@ def _copied(namespace: Mapping[str, Any]) -> dict[str, Any]:
     return fresh
 
 
+def _unless_blank(lines: list[str]) -> list[str]:
+    """A cell's code or, for a work cell that still has a blank, a reminder and no traceback."""
+    if lines[:1] == [WORK] and any("..." in line.partition("#")[0] for line in lines):
+        return [WORK, 'print("Put your own code in place of each ... in this cell.")\n']
+    return lines
+
+
 class Checker:
     """Checks answers against the installed book's solutions, under this run's parameters.
 
@@ -165,12 +173,14 @@ class Checker:
         if not path.is_file():
             raise UserError(f"The installed book has no chapter {chapter!r} to check against.")
         self._solutions, self._namespace = solutions(path), _copied(namespace)
+        if (shell := get_ipython()) and _unless_blank not in shell.input_transformers_post:
+            shell.input_transformers_post.append(_unless_blank)
 
     def __call__(self, label: str, answer: Any, graded: bool = False) -> None:
         """Say whether the answer is right and, if not, what to look at. A `graded` one fails."""
         if label not in self._solutions:
             raise UserError(f"There is no exercise {label!r}: use {', '.join(self._solutions)}.")
-        if answer is None or "Ellipsis" in repr(answer):
+        if answer is None:
             verdict = "Not answered yet: put your result in `answer`, and run both cells again."
         else:
             namespace = _copied(self._namespace)
