@@ -7,6 +7,7 @@ import subprocess
 import sys
 import zipfile
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
@@ -14,7 +15,9 @@ from openpyxl.worksheet.formula import ArrayFormula
 
 from bcare import UserError
 from bcare.commands import cli
-from bcare.files import tables
+from bcare.files import prediction_file, tables
+from bcare.files.prediction_file import Layout
+from bcare.triage import reopening
 
 E = "evidence_favor,evidence_against,evidence_none"
 
@@ -72,20 +75,89 @@ def test_missing_gold_counts_as_unlabelled(run, missing):
     assert "from 1 rows" in run.said and "unlabelled" in run.said
 
 
-def test_a_pipelines_labels_and_probabilities_are_both_used(run):
-    codes = ["--labels", "0=AGAINST,1=FAVOR,2=NONE"]
-    content = f"prediction,prob_0,prob_1,prob_2,{E}\nLABEL_1,0.25,0.5,0.25,3,0,0\n"
-    assert ranked(run, content, *codes)[["prediction", "priority"]].iloc[0].tolist() == [
-        "FAVOR",
-        -1.5,
-    ]
-    run("rank", "in.csv", *codes, content=content.replace("LABEL_1", "LABEL_7"), status=2)
-    assert codes[1] not in run.said and "no such code" in run.said
+CODES = ["--labels", "0=FAVOR,1=AGAINST,2=NONE"]
+P = np.array([[0.5, 0.25, 0.25], [0.05, 0.9, 0.05], [0.15, 0.15, 0.7]])
 
 
-def test_tidymodels_columns_are_used(run):
-    content = f".pred_class,.pred_FAVOR,.pred_AGAINST,.pred_NONE,{E}\nFAVOR,0.5,0.25,0.25,3,0,0\n"
-    assert ranked(run, content)["priority"].tolist() == [-1.5]
+@pytest.mark.parametrize(
+    ("headers", "values"),
+    [
+        ("score", P.max(axis=1)),
+        ("Confidence", 100 * P.max(axis=1)),
+        ("probability", ["50%", "0,9", "7e-1"]),
+        ("prob_0 prob_1 prob_2", P),
+        ("pred_proba_0 pred_proba_1 pred_proba_2", P),
+        (".pred_FAVOR .pred_AGAINST .pred_NONE", P),
+        ("logit_0 logit_1 logit_2", np.log(P) + 4),
+        ("logit_none logit_against logit_favor", np.log(P)[:, ::-1]),
+    ],
+)
+def test_probabilities_are_used_in_any_form_and_the_ranked_file_reads_back_the_same(
+    run, headers, values
+):
+    frame = pd.DataFrame(values, columns=headers.split())
+    frame = frame.assign(id=[1, 2, 3], pred=["LABEL_0", "LABEL_1", "LABEL_2"])
+    frame[E.split(",")] = [2, 1, 0]
+    run("rank", "in.csv", *CODES, "--out", "out.csv", content=frame.to_csv(index=False))
+    assert "Not used" not in run.said
+    again = reopening.read("out.csv")
+    assert np.allclose(again.probabilities[np.argsort(again.tidy["id"])], P)
+    assert np.allclose(again.tidy["priority"], again.model().wrong())
+
+
+@pytest.mark.parametrize("values", [[0.9, 0.8, 0.6], [0.9, 0.2, 0.4], [0.1, 0.8, 0.6]])
+def test_a_probability_of_two_classes_may_be_the_predictions_or_one_fixed_class(values):
+    frame = pd.DataFrame({"prediction": ["pro", "con", "con"], "probability": values})
+    given = prediction_file.read(frame, Layout(["pro", "con"]))
+    assert np.allclose(given.probabilities[:, 0], [0.9, 0.2, 0.4])
+
+
+def test_a_score_in_votes_is_no_confidence_and_rounding_past_one_is_no_fault():
+    frame = pd.DataFrame({"prediction": "FAVOR", "score": [1, 57]})
+    given = prediction_file.read(frame)
+    assert given.probabilities is None and "Not used: 'score'" in given.notes[0]
+    given = prediction_file.read(frame.assign(p_favor=1.00001, p_against=0))
+    assert given.probabilities.tolist() == [[1, 0]] * 2
+
+
+def test_an_unknown_code_is_named(run):
+    run("rank", "in.csv", *CODES, content=f"prediction,{E}\nLABEL_7,3,0,0\n", status=2)
+    assert CODES[1] not in run.said and "no such code" in run.said
+
+
+def test_exchanged_probabilities_are_refused_with_the_swap(run):
+    rows = "FAVOR,.1,.8,.1,3,0,0\nAGAINST,.8,.1,.1,0,3,0\nNONE,.1,.1,.8,0,0,3\n" * 5
+    run("rank", "in.csv", content=f"prediction,p_favor,p_against,p_none,{E}\n{rows}", status=2)
+    assert "'p_favor' and 'p_against' exchanged" in run.said
+
+
+def test_an_export_whose_label_is_the_prediction_is_not_taken_for_gold(run):
+    content = "prediction,label,answer,risk\nFAVOR,FAVOR,accept,1\nNONE,NONE,reject,2\n"
+    run("evaluate", "in.csv", content=content, status=2)
+    assert "'label' equals the prediction on every row" in run.said
+    run("evaluate", "in.csv", "--column", "gold=label")
+
+
+def test_predictions_in_another_order_than_their_texts_get_a_warning(run):
+    generator = np.random.default_rng(0)
+    truth = generator.integers(3, size=300)
+    frame = pd.DataFrame(3 * np.eye(3)[truth], columns=E.split(","))
+    weak = np.where(generator.random(300) < 0.3, truth, generator.integers(3, size=300))
+    for predicted, is_warned in [(weak, False), (generator.permutation(truth), True)]:
+        ranked(run, frame.assign(prediction=predicted).to_csv(index=False), *CODES)
+        assert ("agree only by chance" in run.said) == is_warned
+
+
+@pytest.mark.parametrize("line", ["{text},FAVOR,3,0,0", "3,0,0,pro,{text}"])
+def test_two_stray_quotation_marks_are_refused_by_their_line(run, line):
+    header = f"text,prediction,{E}" if line.startswith("{") else f"{E},prediction,text"
+    texts = [f"text {n}" for n in range(20)]
+    texts[4], texts[13] = '"So he said', 'and so on"'
+    content = "\n".join([header, *(line.format(text=text) for text in texts)])
+    run("rank", "in.csv", content=content, status=2)
+    assert "Row 6," in run.said and "stray quotation mark" in run.said
+    honest = line.format(text='"Two lines, in FAVOR,\nof NONE, really"')
+    assert len(ranked(run, f"{header}\n{honest}")) == 1
 
 
 def test_a_list_of_one_label_is_that_label(run):

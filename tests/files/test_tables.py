@@ -7,7 +7,9 @@ import random
 
 import openpyxl
 import pandas as pd
+import pyarrow
 import pytest
+from pyarrow import parquet
 
 from bcare import UserError
 from bcare.files import tables
@@ -113,6 +115,8 @@ def test_another_encoding_must_be_named(tmp_path, encoding):
         ("in.csv", "id,text,prediction\n1,yes, and no,NONE\n", "Row 2 has 4 cells"),
         ("in.csv", 'id,text,prediction\n1,a,NONE\n2,"open,NONE\n3,b,NONE\n', "Row 3 .* quotation"),
         ("in.csv", "id,text,text\n1,a,b\n", "two columns named 'text'"),
+        ("in.csv", "note\n" * 51 + "id,text\n1,a\n", "row 52, past the limit of 50"),
+        ("in.csv", "1,a,NONE\nid,text,prediction\n2,b,NONE\n", "Row 1 .* above the header"),
         ("in.csv", "", "no rows"),
         ("in.csv", "id,text,prediction\n,,\n", "no rows"),
         ("in.jsonl", '{"id": 1}\n[1]\n', "Line 2"),
@@ -120,6 +124,7 @@ def test_another_encoding_must_be_named(tmp_path, encoding):
         ("in.parquet", "id,text", "not a Parquet"),
         ("in.xls", "id,text", "save it as"),
     ],
+    ids=lambda value: value[:20],
 )
 def test_a_broken_file_is_refused_by_its_cause(tmp_path, name, content, message):
     with pytest.raises(UserError, match=message):
@@ -136,6 +141,16 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
         file.truncate(tables.TEXT_MEGABYTES * 10**6 + 1)
     with pytest.raises(UserError, match="limit of 500 MB"):
         tables.read(tmp_path / "in.csv", HEADER)
+
+
+def test_a_small_parquet_file_that_unpacks_past_a_limit_is_refused(tmp_path, monkeypatch):
+    parquet.write_table(pyarrow.table({"text": pyarrow.nulls(10**7)}), tmp_path / "in.parquet")
+    with pytest.raises(UserError, match="limit of 5,000,000 rows"):
+        tables.read(tmp_path / "in.parquet", HEADER)
+    monkeypatch.setattr(tables, "TEXT_MEGABYTES", 1)
+    pd.DataFrame({"text": ["a" * 1000] * 2000}).to_parquet(tmp_path / "in.parquet")
+    with pytest.raises(UserError, match="1 MB once unpacked"):
+        tables.read(tmp_path / "in.parquet", HEADER)
 
 
 def test_numbers_as_people_write_them():

@@ -10,6 +10,7 @@ from statsmodels.stats.multitest import multipletests
 
 import bcare
 from bcare.commands import cli
+from bcare.triage import ordering, reopening
 
 CODES = {0: "AGAINST", 1: "FAVOR"}
 
@@ -88,6 +89,14 @@ def test_scores_are_compared_by_group_with_holms_correction(frame, tmp_path, cap
 def test_a_mistake_gets_the_command_lines_sentence(frame, options, message):
     with pytest.raises(bcare.UserError, match=message):
         bcare.rank(frame, **options)
+
+
+def test_a_ranked_frame_reads_back_with_its_rows_and_no_note_on_columns(frame, capsys):
+    ranked = bcare.rank(frame.rename(columns={"text": "tweet"}), labels=CODES)
+    assert capsys.readouterr().err.count("Reading 'tweet' as the text.") == 1
+    again = reopening.read(ranked.sample(frac=1, random_state=0))
+    pd.testing.assert_frame_equal(again.frame, ranked)
+    assert again.notes == () and ordering.ranker_of(again) == "combined"
 
 
 @pytest.mark.slow

@@ -86,9 +86,9 @@ def test_gold_labels_do_not_steer_the_order(run):
 def test_ties_at_the_edge_are_counted(run):
     rows = [f"{n},t,x{n},FAVOR,{3 if n > 1 else 0},1,0" for n in range(10)]
     run(HEAD + "\n".join(rows), "--budget", "5")
-    assert "8 rows tie at the edge of the budget, and a seeded draw chose 3" in run.said
+    assert "8 rows tie at the edge of the budget" in run.said
     run(HEAD + "\n".join(rows), "--budget", "2")
-    assert "No rows tie" in run.said
+    assert " tie " not in run.said
 
 
 def test_a_budget_is_a_share_or_a_count():
@@ -139,10 +139,70 @@ def test_the_label_set_does_not_come_from_the_rows(run):
     assert run(HEAD + "1,t,x,FAVOR,1,0,3\n")["risk"].item() == 2
 
 
-def test_a_row_without_evidence_is_flagged_and_first(run):
-    ranked = run(HEAD + "1,t,x,FAVOR,0,3,0\n2,t,y,FAVOR,3,,0\n")
-    assert (list(ranked["id"]), list(ranked["flag"])) == (["2", "1"], ["no evidence", ""])
-    assert ranked["risk"][0] == np.inf and "row 3" in run.said
+@pytest.mark.parametrize("ranker", ["combined", "bcare"])
+def test_a_row_without_evidence_is_flagged_and_ranked_by_what_else_is_known(run, ranker):
+    frame = sample().astype(dict.fromkeys(EVIDENCE, float))
+    frame.loc[:1, ["prediction", "p_favor", "p_against", "p_none", *EVIDENCE]] = [
+        ["FAVOR", 0.98, 0.01, 0.01, 3, np.nan, 0],
+        ["FAVOR", 0.34, 0.33, 0.33, np.nan, np.nan, np.nan],
+    ]
+    ranked = run(frame, "--ranker", ranker)
+    sure, unsure = (ranked.set_index("id").loc[name] for name in ("0000", "0001"))
+    assert (sure["flag"], sure["risk"], sure["suggested"]) == ("no evidence", "", "")
+    assert 1 < unsure["rank"] < 100 < sure["rank"] and "2 rows are not rated" in run.said
+    result = json.loads(run(ranked, "--json", "--resamples", "0", command="evaluate"))
+    last = pd.to_numeric(ranked["risk"]).fillna(-9)
+    wrong = ranked["prediction"] != ranked["gold"]
+    assert result["auroc"] == pytest.approx(roc_auc_score(wrong, last))
+    assert "2 labelled rows lack 'risk'" in run.said
+    run(ranked, "--out", "model.json", command="learn")
+    assert "from 200 rows" in run.said
+
+
+def test_near_copies_take_one_place_and_blank_texts_are_named_and_never_copies(run):
+    post = "Zoos are  cruel"
+    copies = [f"RT @user{n}: {post.upper()} https://t.co/{n}" for n in range(39)] + [post]
+    frame = sample(300)
+    frame.loc[:39, ["text", "prediction", *EVIDENCE]] = [[x, "FAVOR", 0, 3, 0] for x in copies]
+    frame.loc[40:69, ["text", "prediction", *EVIDENCE]] = ["", "FAVOR", 0, 3, 0]
+    frame.loc[70, ["target", "text"]] = ["zoos", post]
+    ranked = run(frame.filter(regex="^(?!p_)"), "--budget", "60").sort_values("id")
+    assert ranked["review"].sum() == 60
+    assert (ranked["review"][:40].sum(), ranked["review"][40:70].sum()) == (1, 30)
+    flag = f"copy of rank {ranked['rank'][:40].min()}"
+    assert ranked["flag"].value_counts().to_dict() == {"": 261, flag: 39}
+    assert "'text' is blank in 30 of the rows, first in row 42" in run.said
+
+
+def test_texts_that_are_only_links_are_not_copies():
+    texts = ["https://a.org", "https://b.org", "https://a.org"]
+    frame = pd.DataFrame({"text": texts, "prediction": "NONE"})
+    assert pd.factorize(prediction_file.read(frame).copies())[0].tolist() == [0, 1, 0]
+
+
+def test_entropy_needs_no_verifier_and_its_file_can_be_reviewed_and_evaluated(run):
+    names = {"FAVOR": "praise", "AGAINST": "complaint", "NONE": "question"}
+    frame = sample().assign(score=sample().filter(like="p_").max(axis=1)).replace(names)
+    frame = frame[["text", "prediction", "gold", "score"]]
+    run(frame, "--ranker", "entropy", "--labels", ",".join(names.values()), "--out", "ranked.csv")
+    ranked = reopening.read("ranked.csv")
+    assert "calls" not in run.said and ranked.labels.names == tuple(names.values())
+    assert ranked.table["score"].astype(float).is_monotonic_increasing
+    assert ordering.ranker_of(ranked) == "entropy"
+    result = json.loads(run(ranked.table, "--json", "--resamples", "0", command="evaluate"))
+    expected = roc_auc_score(frame["prediction"] != frame["gold"], -frame["score"])
+    assert (result["auroc"], result["priority"]["auroc"]) == (None, pytest.approx(expected))
+    assert cli.main(["queue", "ranked.csv", "--out", "review"]) == 0
+
+
+def test_labels_typed_into_a_ranked_workbook_survive_the_next_run(run, tmp_path):
+    for _ in range(2):
+        run(sample(20).drop(columns="gold"), "--out", "ranked.xlsx")
+    assert not list(tmp_path.glob("*kept*"))
+    pd.read_excel("ranked.xlsx").assign(gold="NONE").to_excel("ranked.xlsx")
+    run(sample(20).drop(columns="gold"), "--ranker", "entropy", "--out", "ranked.xlsx")
+    assert "ranked.kept-1.xlsx" in run.said
+    assert set(pd.read_excel("ranked.kept-1.xlsx")["gold"]) == {"NONE"}
 
 
 def test_codes_need_a_mapping_and_leave_as_names(run):
@@ -190,7 +250,10 @@ def test_a_users_own_column_is_not_lost_to_a_result(run):
     [
         ("id,target,stance\n1,t,FAVOR\n", [], "no 'text' and no 'prediction' column"),
         ("text,prediction\nx,FAVOR\n", [], "--target"),
-        ("target,text,prediction\nt, ,FAVOR\n", [], "Row 2, column 'text', is empty"),
+        ("question,comment,topic,prediction\nq,x,t,FAVOR\n", [], "'question' and 'topic'"),
+        ("text,target,prediction\nx,NONE,FAVOR\ny,pro,FAVOR\n", [], "is a label's name"),
+        ("text,prediction,score,confidence\nx,FAVOR,.5,.6\n", [], "'score' and 'confidence'"),
+        ("target,text,prediction\nt,x,FAVOR\n", ["--ranker", "entrpy"], "mean 'entropy'"),
         ("target,tweet,body,prediction\nt,x,y,FAVOR\n", [], "--column text=NAME"),
         ("target,text,prediction\nt," + "x" * 20_001 + ",FAVOR\n", [], "limit of 20,000"),
         ("target,text,prediction\nt,x,FAVOR\n", ["--ranker", "entropy"], "probabilities"),
@@ -220,7 +283,8 @@ def test_given_evidence_no_model_library_is_imported(tmp_path):
     code = (
         "import sys; from bcare.commands import cli;"
         "cli.main(['rank', 'in.csv', '--out', 'out.xlsx']);"
-        "print({'torch', 'transformers', 'openai', 'matplotlib'} & set(sys.modules))"
+        "heavy = 'torch transformers openai matplotlib sphinx bcare.builder bcare.experiment';"
+        "print({*heavy.split(), 'bcare.stance', 'bcare.qa'} & set(sys.modules))"
     )
     done = subprocess.run(
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
@@ -278,12 +342,6 @@ def test_labels_come_from_columns_of_numbers_only(tmp_path):
     assert given.probabilities.tolist() == [[0.7, 0.3]]
 
 
-def test_coded_probabilities_still_count_in_the_ranked_file(run):
-    head = "prediction,p_0,p_1,evidence_0,evidence_1\n"
-    ranked = run(head + "0,0.9,0.1,3,0\n", "--labels", "0=AGAINST,1=FAVOR")
-    assert run(ranked)["priority"].item() == ranked["priority"].item() == pytest.approx(-2.7)
-
-
 def test_a_named_id_joins_whatever_its_case(run, tmp_path):
     (tmp_path / "e.csv").write_text("id,Row,evidence_favor,evidence_against\n2,1,3,0\n1,2,0,3\n")
     ranked = run("row,prediction\n1,pro\n2,pro\n", "--evidence", "e.csv", "--column", "id=row")
@@ -296,7 +354,7 @@ def test_one_classifiers_results_are_never_taken_for_anothers(run):
     assert "another classifier's" in run.said
     run(ranked.drop(columns="read_as"), command="evaluate", status=2)
     assert "--prediction" in run.said
-    run(ranked, command="evaluate")
+    run(ranked, "--resamples", "0", command="evaluate")
     assert "'rival' as the prediction" in run.said
     both = run(frame, "--prediction", "prediction", "--prediction", "rival")
     again = run(both, "--prediction", "rival", "--budget", "10")
@@ -313,41 +371,21 @@ def test_a_few_labels_get_no_interval(run):
     assert (result["auroc"], result["intervals"]["auroc"]) == (1, [None, None])
 
 
-def test_later_commands_write_over_nothing_but_their_own_output(run, tmp_path):
-    run(sample(), "--out", "ranked.csv")
-    assert cli.main(["queue", "ranked.csv", "--out", "review"]) == 0
-    for out, status in [("in.csv", 2), ("ranked.csv", 2), ("done.csv", 0), ("done.csv", 0)]:
-        assert cli.main(["report", "review", "--out", out]) == status
-    for out, status in [("review/review.json", 2), ("model.json", 0), ("model.json", 0)]:
-        assert cli.main(["learn", "ranked.csv", "--out", out]) == status
-
-
-def test_a_larger_audit_leaves_only_its_new_items_on_the_sheets(run):
-    run(sample(), "--labels", "FAVOR,AGAINST,NONE", "--out", "ranked.csv")
-    first = Review.create("first", reopening.read("ranked.csv"), 8, 2)
-    for item in first.items:
-        first.decide(item, "NONE")
-    assert (
-        cli.main(
-            [
-                "queue",
-                "ranked.csv",
-                "--out",
-                "second",
-                "--budget",
-                "11",
-                "--audit",
-                "5",
-                "--carry",
-                "first",
-            ]
-        )
-        == 0
-    )
-    sheet = pd.read_excel("second/queue.xlsx")
-    assert len(sheet) == 3 and not Review.open("second").sheets()
-    sheet.assign(decision="pro").to_excel("second/queue.xlsx", index=False)
-    assert sorted(Review.open("second").decisions().values()) == ["FAVOR"] * 3 + ["NONE"] * 8
+def test_a_review_is_evaluated_for_the_whole_file_and_learnt_from(run, capfd):
+    run(sample(1500), "--budget", "600", "--out", "ranked.csv")
+    ranked = reopening.read("ranked.csv").tidy
+    assert cli.main(["queue", "ranked.csv", "--out", "review", "--audit", "400"]) == 0
+    sheet = pd.read_csv("review/queue.csv", dtype=str)
+    sheet["decision"] = sheet["text"].map(ranked.set_index("text")["gold"])
+    sheet.to_csv("review/queue.csv", index=False)
+    capfd.readouterr()
+    assert cli.main(["evaluate", "review", "--json", "--resamples", "200"]) == 0
+    auroc, caught = json.loads(capfd.readouterr().out)
+    wrong = ranked["prediction"] != ranked["gold"]
+    assert auroc["low"] < roc_auc_score(wrong, ranked["priority"]) < auroc["high"]
+    assert caught["low"] < wrong.iloc[:200].sum() / wrong.sum() < caught["high"]
+    assert cli.main(["learn", "review", "--out", "model.json"]) == 0
+    assert "from 600 rows" in capfd.readouterr().err
 
 
 def test_a_label_named_unsure_is_not_the_reviewers_doubt(run):
@@ -356,14 +394,6 @@ def test_a_label_named_unsure_is_not_the_reviewers_doubt(run):
     review.decide(1, "?")
     review.decide(2, "unsure")
     assert sorted(review.corrected()["corrected"]) == ["UNSURE", "YES"]
-
-
-def test_rows_joined_by_stray_quotation_marks_are_pointed_out(run):
-    first, second = '1,t,"So he said,FAVOR,3,0,0\n', '2,t,and so on",NONE,0,0,3\n'
-    assert len(run(HEAD + first + second)) == 1
-    assert "row 2 seems to hold another row" in run.said
-    run(HEAD + '1,t,"Two lines, in FAVOR,\nof NONE, really",FAVOR,3,0,0\n')
-    assert "another row" not in run.said
 
 
 def test_a_column_that_later_commands_would_mistake_is_remembered(run):

@@ -1,12 +1,12 @@
 """The options that say how to read a user's file, shared by every command that reads one."""
 
 import argparse
-import sys
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from bcare.files.prediction_file import OPTIONS, Layout
+from bcare.files.typed import tell as tell
 
 if TYPE_CHECKING:
-    from bcare.files.prediction_file import Layout
     from bcare.review.folder import Review
     from bcare.review.outcome import Outcome
 
@@ -26,7 +26,7 @@ def add_layout(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="ROLE=NAME",
-        help="the column that holds the id, target, text, prediction or gold label",
+        help="the column that holds the id, target, text, prediction, confidence or gold label",
     )
     group.add_argument(
         "--prediction",
@@ -41,18 +41,14 @@ def add_layout(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def layout(arguments: argparse.Namespace) -> "Layout":
-    """How the command line says that the file is to be read."""
-    from bcare.files.prediction_file import Layout
+def reading(arguments: argparse.Namespace) -> dict[str, Any]:
+    """How the command line says that the file is to be read, as keywords."""
+    return {name: value for name, value in vars(arguments).items() if name in OPTIONS}
 
-    return Layout.parse(
-        [label for label in arguments.labels.split(",") if label.strip()],
-        getattr(arguments, "describe", []),
-        [*arguments.column, *(f"prediction={name}" for name in arguments.prediction)],
-        arguments.target,
-        arguments.encoding,
-        getattr(arguments, "keep_unlabelled", False),
-    )
+
+def layout(arguments: argparse.Namespace) -> Layout:
+    """The same, parsed."""
+    return Layout.parse(**reading(arguments))
 
 
 def outcome(review: "Review") -> "Outcome":
@@ -69,9 +65,3 @@ def outcome(review: "Review") -> "Outcome":
     if sheet := review.write_disputed():
         tell([f"Some items have two labels: settle them in the decision column of {sheet}."])
     return review.outcome()
-
-
-def tell(notes: Iterable[str]) -> None:
-    """Print messages to standard error, which keeps standard output for results."""
-    for note in notes:
-        print(note, file=sys.stderr)

@@ -97,7 +97,7 @@ def roles(
 
 def _confidences(table: pd.DataFrame, free: list[str]) -> list[str]:
     """The columns with a confidence's name and numbers. A post's `score` in votes is not one."""
-    if not isinstance(table, pd.DataFrame):
+    if not isinstance(table, pd.DataFrame):  # until the last caller passes its table
         return []
     if len(classes(table, "p")) > 1 or len(classes(table, "logit")) > 1:
         return []
@@ -108,7 +108,7 @@ def _confidences(table: pd.DataFrame, free: list[str]) -> list[str]:
 def beside(cells: pd.DataFrame, added: Collection[str]) -> pd.DataFrame:
     """A file's columns, with `input_` before the name of any that an added one would hide."""
     keys, names = {tables.key(name) for name in added}, {header: header for header in cells}
-    for header in (header for header in cells if tables.key(header) in keys):
+    for header in (header for header in cells if tables.key(str(header)) in keys):
         while names[header] in cells:
             names[header] = f"input_{names[header]}"
     return cells.rename(columns=names)
@@ -178,7 +178,7 @@ def label_set(rated: pd.DataFrame, table: pd.DataFrame, predicted: pd.Series) ->
     return LabelSet(tuple(spelt.get(spelling(name), case(name)) for name in names))
 
 
-def of_labels(table: pd.DataFrame, kind: str, labels: LabelSet) -> list[str]:
+def _of_labels(table: pd.DataFrame, kind: str, labels: LabelSet) -> list[str]:
     """One header of this kind for each label, or none."""
     found = {header: labels.find(label) for header, label in declared(table, kind).items()}
     if not any(found.values()):
@@ -199,20 +199,24 @@ def _within(cells: pd.Series, values: pd.Series, top: int) -> pd.Series:
 
 def evidence(table: pd.DataFrame, labels: LabelSet) -> Floats | None:
     """The evidence, shape (n, k) with NaN for an empty cell, if the table has any."""
-    found = [table[header] for header in of_labels(table, "evidence", labels)]
+    found = [table[header] for header in _of_labels(table, "evidence", labels)]
     return np.column_stack([_within(x, tables.numbers(x), 3) for x in found]) if found else None
+
+
+def probability_headers(table: pd.DataFrame, labels: LabelSet) -> list[str]:
+    """Each label's column of probabilities, or else of logits, if the table has them."""
+    return _of_labels(table, "p", labels) or _of_labels(table, "logit", labels)
 
 
 def probabilities(table: pd.DataFrame, labels: LabelSet) -> Floats | None:
     """The class probabilities, shape (n, k), if the table has them or their logits."""
-    given = of_labels(table, "p", labels)
-    values = table[given or of_labels(table, "logit", labels)].apply(tables.numbers)
-    if values.empty:
+    if not (given := probability_headers(table, labels)):
         return None
+    values = table[given].apply(tables.numbers)
     for header, numbers in values.items():
         is_gap = numbers.isna() | (numbers == np.inf)
         tables.refuse(table[header], is_gap, "give it a number, or remove those columns")
-    if not given:
+    if per_class(given, "logit"):
         return np.asarray(softmax(values, axis=1))
     values = values.apply(lambda numbers: _within(table[numbers.name], numbers, 1))
     totals = values.sum(axis=1)

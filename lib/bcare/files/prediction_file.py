@@ -13,7 +13,7 @@ from bcare.errors import UserError
 from bcare.files import columns, tables
 from bcare.files.labels import LabelSet
 from bcare.files.tables import Source
-from bcare.files.typed import listed, pairs
+from bcare.files.typed import check_names, listed, pairs
 from bcare.label_model import LabelModel
 from bcare.scores import Floats
 
@@ -95,11 +95,15 @@ class Predictions:
         return self.labels.indices(self.tidy["prediction"])
 
     @property
+    def ratings(self) -> Floats:
+        """The evidence, which is all NaN if there is none."""
+        shape = len(self.tidy), len(self.labels.names)
+        return np.full(shape, np.nan) if self.evidence is None else self.evidence
+
+    @property
     def is_rated(self) -> np.ndarray:
         """Whether each row has all of its evidence."""
-        if self.evidence is None:
-            return np.zeros(len(self.tidy), bool)
-        return np.asarray(~np.isnan(self.evidence).any(axis=1))
+        return np.asarray(~np.isnan(self.ratings).any(axis=1))
 
     def model(self) -> LabelModel:
         """The model of these rows' true labels."""
@@ -123,11 +127,26 @@ class Predictions:
         parts = {name: x for name, x in vars(self).items() if isinstance(x, kinds)}
         return replace(self, **{name: x.take(order, axis=0) for name, x in parts.items()})
 
-    def updated(self, positions: np.ndarray, rated: "Predictions") -> "Predictions":
-        """The same rows, with the evidence of `rated` at these positions, and with its notes."""
-        evidence, names = np.array(self.evidence), self.verifiers.astype(object)
-        evidence[positions], names[positions] = rated.evidence, rated.verifiers
-        return replace(self, evidence=evidence, rated_by=names, notes=rated.notes)
+
+def opened(data: Any, options: dict[str, Any], caller: Any) -> tuple[Source, dict[str, Any]]:
+    """What a public function was given as a source, and the `OPTIONS` that it is read with.
+
+    A ranked frame brings its own, and a Hugging Face `Dataset` its `ClassLabel` names.
+    """
+    check_names(options, [*OPTIONS, *caller.__kwdefaults__], "option")
+    if isinstance(data, pd.DataFrame):
+        return data, data.attrs.get("bcare", {}) | options
+    if isinstance(data, Path | str):
+        return data, options
+    if not hasattr(data, "features"):
+        raise UserError(f"Give a data frame, a Dataset or a file, not a {type(data).__name__}.")
+    frame = data.to_pandas()
+    roles = _open(frame.head(100), Layout.parse(**options))[1]
+    coded = (data.features[roles[role]] for role in ("prediction", "gold") if role in roles)
+    names = {tuple(each.names) for each in coded if hasattr(each, "names")}
+    if len(names) > 1 and "labels" not in options:
+        raise UserError("The predictions and the gold labels are numbered differently: cast one.")
+    return frame, ({"labels": dict(enumerate(names.pop()))} if names else {}) | options
 
 
 def read(

@@ -1,7 +1,8 @@
-"""Options as people type them, for the command line, keywords and notebooks' parameters alike."""
+"""Options as people type them, in commands, keywords or notebooks, and what they are told."""
 
 import difflib
 import re
+import sys
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -47,3 +48,9 @@ def amount(budget: float | str) -> int | float:
     raise UserError(
         f"The budget must be a share such as 0.2 or 20%, or a count such as 500, not {text!r}."
     )
+
+
+def tell(notes: Iterable[str]) -> None:
+    """Print messages to standard error, which keeps standard output for results."""
+    for note in notes:
+        print(note, file=sys.stderr)

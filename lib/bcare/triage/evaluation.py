@@ -1,184 +1,249 @@
-"""How well a ranked file's scores find the errors among its labelled rows."""
+"""What true labels are good for: measuring a ranking, and learning a ranker for the next file."""
 
-import math
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
-from bcare import metrics, paths, stats
+from bcare import compare, error_model, metrics, paths, scores, stats
 from bcare.errors import UserError
-from bcare.files.prediction_file import Predictions
-from bcare.files.typed import listed
-from bcare.triage import contest, ordering
+from bcare.files import columns, prediction_file, tables
+from bcare.files.prediction_file import Layout, Predictions
+from bcare.files.typed import listed, tell
+from bcare.triage import ordering, reopening
 
-Metric = Callable[[ArrayLike, ArrayLike], float]
-TITLES = {"auroc": "AUROC", "auprc": "AUPRC", "eaurc": "E-AURC", "error_capture": "Error capture"}
-RESAMPLES = 1000
+# With fewer wrong rows than these, or right ones, an interval is far too narrow, or a little.
+FEWEST, ENOUGH = 10, 30
 # Past this many rows times resamples, the intervals would take more than a few minutes.
 MOST_DRAWS = 200_000_000
-FEWEST, ENOUGH = contest.FEWEST, 30
-PICTURES = (".png", ".svg", ".pdf")
-
-
-def labelled(ranked: Predictions) -> pd.DataFrame:
-    """The rows with a gold label: `is_error`, `risk`, and `priority` if the file has it."""
-    rows = ranked.tidy[(ranked.tidy[["gold", "prediction"]] != "").all(axis=1)]
-    if rows.empty:
-        raise UserError("No row has a gold label: fill in some, drawn at random.")
-    scored = rows[[name for name in ("risk", "priority") if name in ranked.headers]]
-    return scored.assign(is_error=rows["prediction"] != rows["gold"])
+Names = str | Sequence[str]
 
 
 def evaluate(
-    ranked: Predictions,
+    data: Any,
+    *,
     budget: float | str = 0.2,
-    resamples: int = RESAMPLES,
-    level: float = 0.95,
-    seed: int = 0,
-) -> dict[str, Any]:
-    """The metrics of `risk` with bootstrap intervals, and the same under "priority" if it is there.
-
-    The result is ready for JSON: what the rows leave undefined is None. A count for a budget is
-    taken as a share of the whole file.
-    """
-    rows, whole = labelled(ranked), len(ranked.tidy)
-    share = ordering.budget_size(whole, budget) / whole
-    if not 0 <= resamples * len(rows) <= MOST_DRAWS or seed < 0:
-        raise UserError(
-            f"For {len(rows):,} labelled rows, --resamples must be from 0 to "
-            f"{MOST_DRAWS // len(rows):,}, and --seed may not be negative."
-        )
-    if min(rows["is_error"].sum(), (~rows["is_error"]).sum()) < FEWEST:
-        resamples = 0
-    functions: dict[str, Metric] = {
-        "auroc": metrics.auroc,
-        "auprc": metrics.auprc,
-        "eaurc": metrics.eaurc,
-        "error_capture": lambda errors, risk: metrics.error_capture(errors, risk, share),
-    }
-    results = {}
-    for name in rows.columns.drop("is_error"):
-        ordered = rows.sort_values([name, "is_error"])  # so that the draws ignore row order
-        errors, risk = ordered["is_error"].to_numpy(), ordered[name].to_numpy()
-        drawn = _draws(functions.values(), errors, risk, resamples, seed)
-        found = {m: stats.summarise(x, level) for m, x in zip(functions, drawn, strict=True)}
-        results[name] = {
-            "n": len(rows),
-            "errors": int(errors.sum()),
-            **{metric: _defined(each.estimate) for metric, each in found.items()},
-            "intervals": {
-                m: [_defined(each.low), _defined(each.high)] for m, each in found.items()
-            },
-        }
-    ceiling = _defined(metrics.capture_ceiling(rows["is_error"], share))
-    settings = {"unlabelled": whole - len(rows), "budget": share, "capture_ceiling": ceiling}
-    return results.pop("risk") | settings | {"level": level, "resamples": resamples} | results
-
-
-def frame(
-    ranked: Predictions,
-    budget: float | str = 0.2,
+    score: Names = (),
+    against: Names = (),
+    by: Names = (),
     resamples: int | None = None,
     level: float = 0.95,
     seed: int = 0,
-    score: str | Sequence[str] = (),
-    against: str | Sequence[str] = (),
-    by: str | Sequence[str] = (),
+    plot: str | Path | None = None,
+    **reading: Any,
 ) -> pd.DataFrame:
-    """`evaluate` for each named score and group as a frame, or with rivals, `contest.leads`."""
+    """How well a ranked table's scores find the errors among the rows that have a `gold` label.
+
+    A row per `score` and `metric` gives the `estimate` and its interval, `low` to `high`. The
+    keywords are the options of `bcare evaluate`. With `against`, a row per score, rival and group
+    of `by` gives the lead in AUROC, and its p-value before and after Holm's correction. `data`
+    may also be a review, whose decisions are then weighted by its design.
+
+    >>> import pandas as pd
+    >>> frame = pd.DataFrame(
+    ...     {"prediction": "FAVOR", "gold": ["FAVOR", "AGAINST"] * 20, "risk": [0, 1, 1, 1] * 10}
+    ... )
+    >>> print(*bcare.evaluate(frame).loc[0, ["metric", "estimate"]])
+    AUROC 0.75
+    """
     names, rivals, groups = listed(score), listed(against), listed(by)
-    if rivals:
-        draws = 10 * RESAMPLES if resamples is None else resamples
-        return contest.leads(ranked, names or ["risk"], rivals, groups, draws, level, seed)
-    share = ordering.budget_size(len(ranked.tidy), budget) / len(ranked.tidy)
-    labelled(replace(ranked, headers={}))  # refuses a file with no gold label
-    found = []
-    for name in names or [each for each in ("risk", "priority") if each in ranked.headers]:
-        tidy = ranked.tidy.assign(risk=contest.column(ranked, name))
-        scored = replace(ranked, tidy=tidy, headers={"risk": name})
-        for keys, positions in contest.groups(ranked, groups):
-            part = scored.take(positions)
-            result = evaluate(
-                part, share, RESAMPLES if resamples is None else resamples, level, seed
+    draws = (10_000 if rivals else 1000) if resamples is None else resamples
+    if seed < 0:
+        raise UserError("--seed may not be negative.")
+    if _is_review(data):
+        if plot or names or rivals or groups:
+            raise UserError(
+                "A review's own order is measured: leave out --plot, --score, --against, --by."
             )
-            for metric, title in TITLES.items():
-                values = np.array([result[metric], *result["intervals"][metric]], dtype=float)
-                found.append(
-                    keys
-                    | {"score": name, "metric": title, "n": result["n"], "errors": result["errors"]}
-                    | dict(zip(("estimate", "low", "high"), values, strict=True))
-                )
-    return pd.DataFrame(found)
+        return _of_review(_outcome(data).sample(), draws, level, seed)
+    ranked = _labelled(data, reading, evaluate, needs_risk=not names)
+    known = ranked.take(np.flatnonzero((ranked.tidy["gold"] != "") & (ranked.predicted >= 0)))
+    rows, whole = len(known.tidy), len(ranked.tidy)
+    if not rivals and draws * rows > MOST_DRAWS:
+        raise UserError(f"For {rows:,} rows, --resamples may be {MOST_DRAWS // rows:,} at most.")
+    own = [name for name in ("risk", "priority") if name in known.headers]
+    names = names or (own[:1] if rivals else own)
+    risks = pd.DataFrame({name: _score(known, name) for name in [*names, *rivals]})
+    errors = known.tidy["prediction"] != known.tidy["gold"]
+    share, found = ordering.budget_size(whole, budget) / whole, []
+    for keys, at in _groups(known, groups):
+        wrong, part = errors.iloc[at], risks.iloc[at]
+        drawn = (draws if min(wrong.sum(), (~wrong).sum()) >= FEWEST else 0, level, seed)
+        for name in names:
+            if rivals:
+                lines = [_lead(wrong, part, name, x, *drawn) for x in rivals if x != name]
+            else:
+                lines = _measures(wrong, part[name], share, *drawn)
+            found += [keys | {"score": name} | line for line in lines]
+    if not found:
+        raise UserError("A comparison needs two different scores.")
+    table = pd.DataFrame(found)
+    if rivals:
+        return table.assign(holm=compare.holm(table["p_value"]))
+    if plot:
+        _draw(risks.dropna(axis=1).assign(is_error=errors), share, Path(plot))
+    if (fewest := min(errors.sum(), (~errors).sum())) < FEWEST:
+        tell([f"An interval needs {FEWEST} wrong and {FEWEST} right rows, so none is given."])
+    elif fewest < ENOUGH:
+        tell([f"With under {ENOUGH} wrong or right labelled rows, intervals run too narrow."])
+    table.attrs = {
+        "unlabelled": whole - rows,
+        "budget": share,
+        "capture_ceiling": metrics.capture_ceiling(errors, share),
+        "level": level,
+        "resamples": draws if fewest >= FEWEST else 0,
+    }
+    return table
 
 
-def _draws(
-    functions: Collection[Metric], errors: np.ndarray, risk: np.ndarray, resamples: int, seed: int
-) -> np.ndarray:
-    """A row per metric: its value, and then its bootstrap draws."""
+def learn(data: Any, *, out: str | Path | None = None, **reading: Any) -> error_model.ErrorModel:
+    """A ranker for the next file, from a table's gold labels or a review's decisions.
 
-    def measure(counts: np.ndarray) -> np.ndarray:
-        samples = ((errors.repeat(n), risk.repeat(n)) for n in counts.T.astype(int))
-        return np.transpose([[function(*each) for function in functions] for each in samples])
+    It is saved in the JSON file `out`, which `bcare.rank` takes as its `ranker`.
+    """
+    if out and Path(out).suffix.lower() != ".json":
+        raise UserError(f"Cannot write {out}: name a file that ends in .json.")
+    if _is_review(data):
+        outcome = _outcome(data)
+        model, truth = outcome.model, outcome.truth
+    else:
+        given = _labelled(data, reading, learn, needs_risk=False)
+        model, truth = given.model(), given.labels.indices(given.tidy["gold"])
+    if model.evidence is None and model.probabilities is None:
+        raise UserError("There is no evidence to learn from: get it with `bcare rank`.")
+    saved = error_model.learn(model, truth)
+    if not saved.rows:
+        raise UserError("There is no decision to learn from yet.")
+    if out:
+        paths.write(out, saved.dumps())
+    tell([f"Learnt from {saved.rows:,} rows, {saved.errors:,} of them wrong."])
+    return saved
 
-    if not resamples:
-        return measure(np.ones((len(risk), 1)))
-    return stats.draws(measure, len(risk), resamples, seed)
+
+def _is_review(data: Any) -> bool:
+    return hasattr(type(data), "outcome")  # the package `review` lies above this one
 
 
-def caution(result: Mapping[str, Any]) -> str:
-    """What to say if the result of `evaluate` rests on few rows; otherwise ""."""
-    fewest = min(result["errors"], result["n"] - result["errors"])
-    if fewest < FEWEST:
-        return (
-            f"An interval needs {FEWEST} wrong and {FEWEST} right labelled rows, so none is given."
+def _outcome(review: Any) -> Any:
+    outcome = review.outcome()
+    tell(outcome.notes)
+    return outcome
+
+
+def _labelled(data: Any, reading: dict[str, Any], caller: Any, needs_risk: bool) -> Predictions:
+    """A table with some gold labels that can stand for the rest."""
+    source, reading = prediction_file.opened(data, reading, caller)
+    given = reopening.read(source, Layout.parse(**reading), ["gold"], needs_risk)
+    if given.headers["gold"] in ("corrected", "decision", "likeliest") and "stratum" in given.table:
+        raise UserError(
+            "A review's rows are not a random sample, and its unreviewed rows are not known to be "
+            "right: name the review's folder in place of this file."
         )
-    return f"With under {ENOUGH} wrong or right labelled rows, intervals run too narrow." * (
-        fewest < ENOUGH
-    )
+    if not (labelled := np.sum((given.tidy["gold"] != "") & (given.predicted >= 0))):
+        raise UserError("No row has a gold label: fill in some, drawn at random.")
+    tell(given.notes)
+    if labelled < len(given.tidy) and caller is evaluate:
+        few = f"Only {labelled:,} of {len(given.tidy):,} rows have a gold label."
+        tell([f"{few} The result holds for the whole file only if those were drawn at random."])
+    return given
 
 
-def _defined(value: float) -> float | None:
-    return None if math.isnan(value) else value
+def _score(given: Predictions, name: str) -> pd.Series:
+    """The score `name`: the column `risk_<name>` or `<name>`, or "bcare", "entropy" or "msp".
+
+    Rows that bcare left without it come last, as in a sort. If all are such, it is NaN.
+    """
+    kind = tables.key(name)
+    own = columns.matching(given.table, [f"risk_{name}"], name)
+    if not own and name in ("risk", "priority") and name in given.headers:
+        values = given.tidy[name]
+    elif header := own or columns.matching(given.table, [name], name):
+        values = tables.numbers(given.table[header])
+        tables.refuse(given.table[header], values.isna(), reopening.UNSCORED)
+    elif kind in ("entropy", "msp") and given.probabilities is not None:
+        values = scores.rounded(getattr(scores, kind)(given.probabilities))
+    elif kind == "bcare" and given.evidence is not None:
+        values = ordering.risk(given)
+    else:
+        raise UserError(
+            f"There is no score {name!r}: add a column risk_{name}, or name bcare (with evidence "
+            "columns), or entropy or msp (with probabilities)."
+        )
+    values = pd.Series(values, given.tidy.index)
+    if 0 < (lacking := values.isna().sum()) < len(values):
+        tell([f"{lacking:,} labelled rows lack {name!r}, and come last by it (see --rate-all)."])
+        return values.fillna(-np.inf)
+    return values
 
 
-def table(result: Mapping[str, Any]) -> pd.DataFrame:
-    """The result of `evaluate` for reading: a row per metric and a column per score."""
+def _groups(given: Predictions, by: Sequence[str]) -> list[tuple[dict[str, str], np.ndarray]]:
+    """Each group's values in the columns `by`, and its rows' positions."""
+    if not by:
+        return [({}, np.arange(len(given.tidy)))]
+    headers = {x: given.headers.get(x) or columns.named(list(given.table), x, "groups") for x in by}
+    keys = pd.DataFrame({x: given.table[header].str.strip() for x, header in headers.items()})
+    grouped = keys.reset_index(drop=True).groupby(list(headers))
+    return [(dict(zip(headers, values, strict=True)), rows.index) for values, rows in grouped]
 
-    def cell(found: Mapping[str, Any], metric: str) -> str:
-        low, high = found["intervals"][metric]
-        value = "undefined" if found[metric] is None else f"{found[metric]:.3f}"
-        return value if low is None else f"{value} [{low:.3f}, {high:.3f}]"
 
-    scored = {"risk": result} | {name: result[name] for name in ["priority"] if name in result}
-    titles = TITLES | {"error_capture": f"Error capture at {100 * result['budget']:.3g}%"}
+def _measures(wrong: pd.Series, risk: pd.Series, *settings: Any) -> list[dict[str, Any]]:
+    lines = []
+    for metric, found in stats.evaluate(wrong, risk.fillna(0), *settings).items():
+        values = {
+            x: np.nan if risk.hasnans else vars(found)[x] for x in ("estimate", "low", "high")
+        }
+        title = "Error capture" if metric == "EC" else metric
+        lines.append({"metric": title, "n": len(wrong), "errors": int(wrong.sum())} | values)
+    return lines
+
+
+def _lead(wrong: pd.Series, risks: pd.DataFrame, name: str, rival: str, *drawn: Any) -> Any:
+    if risks[[name, rival]].isna().any(axis=None):
+        raise UserError("No labelled row has evidence: rank the file again with --rate-all.")
+    lead = asdict(stats.paired_bootstrap(wrong, risks[name], risks[rival], *drawn))
+    line = {"against": rival, "n": len(wrong), "AUROC": metrics.auroc(wrong, risks[name])}
+    return line | {"lead": lead.pop("estimate")} | lead
+
+
+def _of_review(rows: pd.DataFrame, resamples: int, level: float, seed: int) -> pd.DataFrame:
+    """The whole file's AUROC, and the share of its errors that are among the riskiest rows.
+
+    Each sampled `cell` of the design is resampled on its own, and the other rows stay fixed.
+    """
+    errors, is_sampled = rows["is_error"].to_numpy(), (rows["weight"] > 1).to_numpy()
+    caught = errors & (rows["stratum"] == "riskiest").to_numpy()
+    if is_sampled.any() and np.bincount(errors[is_sampled], minlength=2).min() < 2 * FEWEST:
+        tell(["The audit has too few errors for an interval."])
+        resamples = 0
+    auroc = metrics.WeightedAuroc(errors, rows["priority"])
+    with np.errstate(invalid="ignore"):
+        found = stats.bootstrap(
+            lambda weights: [auroc(weights), caught @ weights / (errors @ weights)],
+            *(len(rows), resamples, seed),
+            weights=rows["weight"],
+            strata=np.where(is_sampled, rows["cell"], -1 - np.arange(len(rows))),
+        )
     return pd.DataFrame(
-        {name: {titles[m]: cell(found, m) for m in titles} for name, found in scored.items()}
-    )
+        {"metric": name, "n": len(rows)} | asdict(stats.summarise(values, level))
+        for name, values in zip(["AUROC", "Errors among the riskiest rows"], found, strict=True)
+    ).drop(columns="p_value")
 
 
-def draw(ranked: Predictions, budget: float | None = None) -> Any:
-    """A figure of the errors found against the rows reviewed, and of the error rate left."""
+def _draw(rows: pd.DataFrame, budget: float, path: Path) -> None:
+    """Save a figure of the errors found against the rows reviewed, and of the error rate left."""
     from bcare import plots
 
-    rows = labelled(ranked).rename(columns={"risk": "B-CARE", "priority": "Priority"})
-    left, right = plots.panels(2)
-    plots.capture(left, rows, list(rows.columns.drop("is_error")), budget)
-    plots.risk_coverage(right, rows, list(rows.columns.drop("is_error")))
-    plots.legend(left)
-    return left.figure
-
-
-def save_plot(ranked: Predictions, budget: float, path: Path) -> None:
-    """Write the figure of `draw` to a file."""
-    from bcare import plots
-
-    if path.suffix.lower() not in PICTURES:
-        raise UserError(f"Cannot draw {path}: name a file that ends in {', '.join(PICTURES)}.")
+    if (kind := path.suffix[1:].lower()) not in ("png", "svg", "pdf"):
+        raise UserError(f"Cannot draw {path}: name a file that ends in .png, .svg or .pdf.")
+    rows = rows.rename(columns={"risk": "B-CARE", "priority": "Priority"})
+    names = list(rows.columns.drop("is_error"))
     plots.set_style()
-    with paths.drafting(path) as draft:
-        draw(ranked, budget).savefig(draft, format=path.suffix[1:].lower(), dpi=150)
+    left, right = plots.panels(2)
+    plots.capture(left, rows, names, budget)
+    plots.risk_coverage(right, rows, names)
+    plots.legend(left)
+    with paths.writing(path) as draft:
+        left.figure.savefig(draft, format=kind, dpi=150)

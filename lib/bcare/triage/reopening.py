@@ -1,4 +1,4 @@
-"""A ranked file, read back."""
+"""A ranked file or frame, read back."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -6,80 +6,60 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from bcare import scores
 from bcare.errors import UserError
 from bcare.files import columns, prediction_file, tables
-from bcare.files.prediction_file import Layout, Predictions, Source
-from bcare.triage.ordering import lots
+from bcare.files.prediction_file import Layout, Predictions
+from bcare.files.tables import Source
+from bcare.triage import ordering
+
+UNSCORED = "score the row, or write inf so that it is reviewed first"
+# Spreadsheets write True in their own language.
+_YES = ("true", "1", "yes", "x", "wahr", "vrai", "verdadero")
 
 
 def read(
     file: Source, layout: Layout | None = None, needs: Collection[str] = (), needs_risk: bool = True
 ) -> Predictions:
-    """A ranked file, riskiest first however it has been sorted since. `tidy` gains `RESULTS`.
+    """A ranked file or frame, riskiest first however it has been sorted since.
 
-    Only `risk` must be there. It stands in for a missing `priority`, and then `headers` has none.
-    Without `needs_risk`, a file that lacks it is read as it stands.
+    `tidy` gains `RESULTS`, with NaN for an unrated row's risk. Only `risk` must be there. It
+    stands in for a missing `priority`, and then `headers` has none. Without `needs_risk`, a file
+    that lacks it is read as it stands.
     """
     given = prediction_file.read(file, layout, needs)
     table, headers = given.table, dict(given.headers)
     own = f"_{headers['prediction']}"
     suffix = own if columns.matching(table, [f"risk{own}"], "risk") else ""
+    cells = {}
     for name in columns.RESULTS:
         if header := columns.matching(table, [name + suffix], name):
             headers[name] = header
+        cells[name] = table[header] if header else pd.Series("", table.index, str)
     if "risk" not in headers and not needs_risk:
         return given
     if "risk" not in headers:
-        raise UserError(
-            f"{tables.title(file)} has no 'risk' column: make a ranked file with `bcare rank`."
-        )
-    found = {}
-    for name in ("risk", "priority", "rank"):
-        if name in headers:
-            found[name] = tables.numbers(table[headers[name]])
-            cure = "score the row, or write inf so that it is reviewed first"
-            tables.refuse(table[headers[name]], found[name].isna(), cure)
-    priority = found.get("priority", found["risk"])
-    ties = [found["rank"]] if "rank" in found else lots(given, 0)
-    order = np.lexsort([*ties, -priority])
+        raise UserError(f"{tables.title(file)} has no 'risk' column: rank it with `bcare rank`.")
+    scored = cells["priority" if "priority" in headers else "risk"]
+    risk, priority, rank = map(tables.numbers, (cells["risk"], scored, cells["rank"]))
+    tables.refuse(scored, priority.isna(), UNSCORED)
+    order = np.lexsort([rank, -priority]) if rank.any() else ordering.order(given, priority, 0)
     tidy = given.tidy.assign(
-        risk=found["risk"],
+        risk=risk,
         priority=priority,
         rank=np.argsort(order) + 1,
-        review=_marks(table[headers["review"]]) if "review" in headers else False,
-        suggested=given.labels.recognise(table[headers["suggested"]])
-        if "suggested" in headers
-        else "",
+        review=cells["review"].str.strip().str.lower().isin(_YES),
+        suggested=given.labels.recognise(cells["suggested"]),
     )
-    stale = _stale(given, found["risk"])
-    if stale and {*columns.RESULTS} <= {*headers}:
-        raise UserError(
-            f"{stale[0]}: name the column that was ranked with --prediction, or rank again."
+    notes = list(given.notes)
+    is_stale = ((risk - ordering.risk(given)).abs() > 0.02) & (given.predicted >= 0)
+    if is_stale.any():
+        stale = (
+            f"In {is_stale.sum():,} of the rows, first in row {is_stale.idxmax()}, the risk does "
+            f"not follow from the evidence and the column {headers['prediction']!r}"
         )
-    notes = (*given.notes, *(f"{each}." for each in stale))
+        if {*columns.RESULTS} <= {*headers}:
+            raise UserError(f"{stale}: name the ranked column with --prediction, or rank again.")
+        notes.append(f"{stale}.")
     if given.others.shape[1]:
-        notes += (
-            f"Only the first column of predictions, {headers['prediction']!r}, is used here.",
-        )
-    return replace(given, tidy=tidy, headers=headers, notes=notes).take(order)
-
-
-def _marks(cells: pd.Series) -> pd.Series:
-    """Whether each cell says yes. Spreadsheets write True in their own language."""
-    return (
-        cells.str.strip().str.lower().isin(["true", "1", "yes", "x", "wahr", "vrai", "verdadero"])
-    )
-
-
-def _stale(given: Predictions, risk: pd.Series) -> list[str]:
-    if given.evidence is None:
-        return []
-    predicted = given.labels.indices(given.tidy["prediction"])
-    gap = np.abs(scores.risk(given.evidence, predicted.clip(min=0)) - risk)
-    differs = risk.index[(gap > 0.02) & (predicted >= 0)]
-    return [
-        f"In {len(differs):,} of the rows, first in row {row}, the risk does not follow from the "
-        f"evidence and the column {given.headers['prediction']!r}"
-        for row in differs[:1]
-    ]
+        notes.append(f"Only the first column of predictions, {headers['prediction']!r}, is used.")
+    return replace(given, tidy=tidy, headers=headers, notes=tuple(notes)).take(order)
