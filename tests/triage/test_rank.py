@@ -320,7 +320,7 @@ def test_evaluate_says_what_is_undefined_unlabelled_or_unscored(run):
 
 
 def test_a_learnt_model_ranks_new_rows_by_a_probability(run):
-    run(sample(400, seed=1), "--out", "model.json", command="learn")
+    run(sample(2000, seed=1), "--out", "model.json", command="learn")
     ranked = run(sample(1000), "--ranker", "model.json")
     errors = ranked["prediction"] != ranked["gold"]
     assert ranked["priority"].between(0, 1).all()
