@@ -214,7 +214,7 @@ def _of_review(rows: pd.DataFrame, resamples: int, level: float, seed: int) -> p
     Each sampled `cell` of the design is resampled on its own, and the other rows stay fixed.
     """
     errors, is_sampled = rows["is_error"].to_numpy(), (rows["weight"] > 1).to_numpy()
-    caught = errors & (rows["stratum"] == "riskiest").to_numpy()
+    caught = errors & rows["picked"].to_numpy()
     if is_sampled.any() and np.bincount(errors[is_sampled], minlength=2).min() < 2 * FEWEST:
         tell(["The audit has too few errors for an interval."])
         resamples = 0
