@@ -1,5 +1,0 @@
-"""Its command has moved into `book`."""
-
-
-def add(commands: object) -> None:
-    """Add nothing."""
