@@ -79,7 +79,7 @@ $(BIN)/python:
 	@touch $@
 
 .venv/.dev: .venv/.models
-	$(INSTALL) ".[lab,ppi,dev]"
+	$(INSTALL) ".[lab,ppi,grading,dev]"
 	@touch $@
 
 $(LLAMA_SERVER):
