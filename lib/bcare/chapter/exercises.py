@@ -30,7 +30,8 @@ _FENCE = re.compile(r"^```\{solution-(?:start|end)\} *(\S*)\n(?::.*\n)*```$", re
 _HINT = re.compile(r"# Hint: .*(?:\n# .*)?")
 EXERCISE = re.compile(r"^(`{3,})\{exercise\} *(.*)\n(?::.*\n)*((?s:.*?))\n\1$", re.MULTILINE)
 _SCAFFOLD = re.compile(r"\n*```python\n(.*?)\n```(?=\n.*````$)", re.DOTALL)
-WORK = "answer = None\n"  # opens the cell that a student works in
+# This opens the cell that a student works in.
+WORK = "answer = None  # so that no earlier answer is checked\n"
 _SETUP = """\
 # Run this too: it notes what the chapter has computed, for the check below.
 from bcare.chapter.exercises import Checker
