@@ -3,6 +3,7 @@
 import inspect
 import os
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,8 +21,6 @@ from bcare.inference.calls import Backend, Generate, Reply, Request
 
 KEY = ["dataset", "row"]
 Limit = int | str | None
-# The stages of base models and of verifiers.
-_MODELS_STAGES = ("predictions", "tfidf", "fine_tuned", "evidence", "entailment", "profiles")
 # Takes each example's requests and gives each example's replies.
 Ask = Callable[[Sequence[Sequence[Request]]], list[list[Reply]]]
 
@@ -114,7 +113,7 @@ class Study:
         """The examples covered, in panel order: `dataset`, `row`, `target` and `text_check`."""
         frames = []
         for name in self.datasets:
-            index = self._whole(self._spec("examples", 1, name), _index, name, self.split)
+            _, index = self._whole(self._spec("examples", 1, name), _index, name, self.split)
             recorded = table_store.covered(self.part) if name in datasets.BENCHMARKS else len(index)
             ordered = datasets.in_panel_order(index, self.split, self.panel_seed)
             frames.append(ordered.head(resolve_limit(self.limit, len(index), recorded)))
@@ -190,10 +189,8 @@ class Study:
 
     def _stored(self, spec: Spec) -> dict[str, Record]:
         """The shipped record and our own, as far as they exist and share one precision."""
-        shipped, own = (
-            table_store.find(table_store.SHIPPED, spec),
-            table_store.find(self.folder, spec),
-        )
+        shipped = table_store.find(table_store.SHIPPED, spec)
+        own = table_store.find(self.folder, spec)
         if shipped and own and own.precision != shipped.precision:
             own = None
         # A summary is cheap, and may call any function: one made by other code is made again.
@@ -207,7 +204,7 @@ class Study:
         compute_lock.take()
         sources = [self.catalogue.load(name, self.split) for name in rows["dataset"].unique()]
         examples = rows.merge(pd.concat(sources), on=KEY, validate="one_to_one")
-        costs: list[dict[str, Any]] = []
+        costs: dict[str, Counter[str]] = defaultdict(Counter)
         backend: Backend | None = None
 
         def ask(requests: Sequence[Sequence[Request]]) -> list[list[Reply]]:
@@ -215,38 +212,29 @@ class Study:
             generates = any(isinstance(request, Generate) for each in requests for request in each)
             backend = models.backend(str(stage.model), precision, generates)
             grouped = calls.ask_each(backend, requests, self.max_calls)
-            for name, each in zip(examples["dataset"], grouped, strict=True):
-                costs.extend({"dataset": name, **calls.cost(reply)} for reply in each)
+            for name, replies in zip(examples["dataset"], grouped, strict=True):
+                for reply in replies:
+                    costs[name].update(calls.cost(reply))
             return grouped
 
         start = time.perf_counter()
         try:
             table = examples[KEY].join(stage.compute(examples, ask).reset_index(drop=True))
         except UserError as error:
-            if isinstance(error.__cause__, ImportError):
-                raise UserError(f"{self._recorded(examples['dataset'].iloc[0])} {error}") from None
-            raise
+            if not isinstance(error.__cause__, ImportError):
+                raise
+            name = examples["dataset"].iloc[0]
+            known = ", ".join(map(models.short_name, table_store.models(name, self.split)))
+            raise UserError(f"Recorded for {name}: {known or 'no model'}. {error}") from None
         each_took = (time.perf_counter() - start) / len(table)
         hardware, precision = (backend.hardware, backend.precision) if backend else (None, None)
         for name, part in table.groupby("dataset", sort=False):
-            cost = {"seconds": each_took * len(part)}
-            if any(each["dataset"] == name for each in costs):
-                cost = pd.DataFrame(costs).groupby("dataset").sum().loc[name].to_dict()
+            cost = costs[name] or {"seconds": each_took * len(part)}
             run = table_store.run(hardware, rows=len(part), **cost)
             new = Record(specs[name], part.drop(columns="dataset"), precision, [run])
             if stage.is_stored:
                 self._save(table_store.extended(table_store.find(self.folder, new.spec), new))
         return table
-
-    def _recorded(self, dataset: str) -> str:
-        """What to tell someone who cannot run models, and has asked for rows that need one."""
-        origin = {"dataset": dataset, "split": self.split}.items()
-        shipped = table_store.specs(_MODELS_STAGES)
-        names = {
-            x.get("name") or x.get("model", x["stage"]) for x in shipped if origin <= x.items()
-        }
-        listed = ", ".join(sorted(map(models.short_name, names))) or "no model"
-        return f"These rows are not recorded. For {dataset}, the record has {listed}."
 
     def summary(self, function: Callable[..., pd.DataFrame], *arguments: Any) -> pd.DataFrame:
         """`function(*arguments)`, for an analysis that needs texts or gold labels.
@@ -254,34 +242,33 @@ class Study:
         The result is stored under the function's code and its arguments, so with the defaults it
         is read from the record and needs no source data. It must hold no text or gold label, and
         the function must take all that it depends on as arguments, other functions included.
-        The index is dropped.
-        `bcare record --check` finds a shipped result that the library no longer gives.
+        The index is dropped. `bcare record --check` finds a shipped result that is out of date.
         """
+        sources = {name: self.catalogue.fingerprint(name, self.split) for name in self.datasets}
         spec = {
             "stage": "summaries",
             "name": function.__name__,
             "code": digest(_keyed(function)),
             "arguments": digest(list(map(_keyed, arguments))),
-            "sources": {
-                name: self.catalogue.fingerprint(name, self.split) for name in self.datasets
-            },
+            "sources": sources,
         }
-        stored = not self.refresh and self._stored(spec)
-        table = self._whole(spec, function, *arguments)
-        self._note(Use(spec, **{next(iter(stored or ["computed"])): len(table)}))
+        origin, table = self._whole(spec, function, *arguments)
+        self._note(Use(spec, **{origin: len(table)}))
         return table
 
     def _whole(
         self, spec: Spec, function: Callable[..., pd.DataFrame], *arguments: Any
-    ) -> pd.DataFrame:
+    ) -> tuple[str, pd.DataFrame]:
+        """A table that is stored or computed in one piece, after where it came from."""
         sharding.join()
         if not self.refresh and (stored := self._stored(spec)):
-            return next(iter(stored.values())).table
+            origin = next(iter(stored))
+            return origin, stored[origin].table
         start = time.perf_counter()
         table = function(*arguments).reset_index(drop=True)
         run = table_store.run(None, rows=len(table), seconds=time.perf_counter() - start)
         self._save(Record(spec, table, runs=[run]))
-        return table
+        return "computed", table
 
 
 def _keyed(value: Any) -> Any:

@@ -58,10 +58,13 @@ def find(folder: Path, spec: Spec) -> Record | None:
     return read(path) if path.is_file() else None
 
 
-def specs(stages: tuple[str, ...]) -> list[Spec]:
-    """The specs of these stages' shipped tables."""
-    manifests = [path for stage in stages for path in (SHIPPED / stage).glob("*.json")]
-    return [json.loads(path.read_bytes())["spec"] for path in manifests]
+def models(dataset: str, split: str) -> list[str]:
+    """The base models and verifiers that have a shipped table for a dataset's split."""
+    stages = ("tfidf", "fine_tuned", "predictions", "profiles", "evidence", "entailment")
+    manifests = [path for stage in stages for path in sorted((SHIPPED / stage).glob("*.json"))]
+    specs = [json.loads(path.read_bytes())["spec"] for path in manifests]
+    specs = [spec for spec in specs if (spec["dataset"], spec["split"]) == (dataset, split)]
+    return list(dict.fromkeys(x.get("name") or x.get("model", x["stage"]) for x in specs))
 
 
 def read(path: Path) -> Record:
