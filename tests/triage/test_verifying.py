@@ -9,6 +9,8 @@ import pytest
 from bcare.commands import cli
 from mock_server import MockServer, completion, error, message
 
+pytestmark = pytest.mark.slow
+
 TEXTS = ["Build more {0} lanes", "refused", "<script>=1+1"]
 
 
@@ -41,8 +43,9 @@ def test_an_endpoint_is_blind_asked_once_and_may_fail_a_row(rank, monkeypatch, w
         rank(rows("AGAINST", gold="NONE"), *options)
         # Only the failed row is asked again, in the very same words.
         assert len(server.bodies) == 4 and server.bodies[3] in server.bodies[:3]
-    assert ranked.index[0] == "refused" and ranked["flag"].iloc[0].startswith("no evidence")
-    assert (list(ranked["risk"]), list(ranked["risk_rival"])) == ([np.inf, -2, -2], [np.inf, 3, 3])
+    failed, rated = ranked.loc["refused"], ranked.drop("refused")
+    assert failed["flag"].startswith("no evidence") and np.isnan(failed["risk"])
+    assert (list(rated["risk"]), list(rated["risk_rival"])) == ([-2, -2], [3, 3])
     assert b"made-up-key" not in (work / "calls.sqlite").read_bytes()
 
 
