@@ -26,7 +26,8 @@ class Origin:
 
     `reviewers` counts the people. `agreement` has the `items` that two of them labelled, the
     `share` on which they agree, and `kappa`. Their disputes are `settled`, or still `disputed`.
-    `replanned` counts the times that the picks were chosen again.
+    `replanned` counts the times that the picks were chosen again, and `rated` the rows that the
+    `verifiers` read.
     """
 
     ranker: str = ""
@@ -37,6 +38,7 @@ class Origin:
     reviewers: int = 0
     settled: int = 0
     replanned: int = 0
+    rated: int = 0
 
 
 @dataclass(frozen=True)

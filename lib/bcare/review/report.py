@@ -254,18 +254,18 @@ def of_outcome(outcome: Outcome, by: str | Sequence[str] = (), **options: Any) -
     """The result of `make`. `by` names columns of the user's file, in any case or spacing."""
     rows = outcome.rows()
     # A group that depends on the draw or the decisions would have no valid interval.
-    offered = rows.columns.difference([*DESIGN, "decision", *_FLAGS])
+    offered = [name for name in rows if name not in (*DESIGN, "decision", *_FLAGS)]
     named = [by] if isinstance(by, str) else by
-    groups = [columns.named(list(offered), name, "groups") for name in named if name]
+    groups = [columns.named(offered, name, "groups") for name in named if name]
     if outcome.stratified and not groups:
         groups = [outcome.stratified]
-    verifiers = sorted({*group_names(rows.get(columns.RATED_BY, pd.Series()))} - {""})
+    raters = [name for name in group_names(rows.get(columns.RATED_BY, pd.Series())) if name]
     made = make(
         rows,
         outcome.labels.names,
         by=groups,
         stratified=outcome.stratified,
-        origin=replace(outcome.origin, verifiers=verifiers),
+        origin=replace(outcome.origin, verifiers=sorted(set(raters)), rated=len(raters)),
         chances=outcome.chances,
         **options,
     )
