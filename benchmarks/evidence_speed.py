@@ -21,6 +21,7 @@ from bcare.inference import prompts
 from bcare.inference.backends import checkpoints
 from bcare.inference.backends.local import LocalModel
 from bcare.inference.calls import Score
+from bcare.inference.verifier import on_scale
 from bcare.stance import evidence, risk_frames
 
 LogOdds = Callable[[Sequence[Score]], list[float]]
@@ -36,10 +37,8 @@ def fast(requests: Sequence[Score]) -> list[float]:
 
 def plain_loop() -> LogOdds:
     """What one would write first: one forward pass per prompt."""
-    tokenizer = AutoTokenizer.from_pretrained(CHECKPOINT.name, revision=CHECKPOINT.revision)
-    model = AutoModelForSeq2SeqLM.from_pretrained(
-        CHECKPOINT.name, revision=CHECKPOINT.revision, dtype=torch.float32
-    )
+    tokenizer = AutoTokenizer.from_pretrained(CHECKPOINT.folder())
+    model = AutoModelForSeq2SeqLM.from_pretrained(CHECKPOINT.folder(), dtype=torch.float32)
 
     @torch.inference_mode()
     def one(request: Score) -> float:
@@ -57,7 +56,7 @@ def auroc(predictions: pd.DataFrame, logodds: dict[str, np.ndarray], scale: str)
     for name, values in logodds.items():
         columns = frames.class_columns("evidence", datasets.labels(name))
         rows = predictions.loc[predictions["dataset"] == name, "row"].unique()
-        levels = evidence.on_scale(values - values.mean(axis=0), scale)
+        levels = on_scale(values - values.mean(axis=0), scale)
         profiles.append(pd.DataFrame(levels, columns=columns).assign(dataset=name, row=rows))
     scored = risk_frames.with_evidence(predictions, pd.concat(profiles))
     return float(compare.measure(scored, ["B-CARE"])["AUROC"].mean())

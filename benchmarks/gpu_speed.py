@@ -5,22 +5,19 @@ tokenizer for each model. On a CPU, set BCARE_PRECISION=float32.
 """
 
 import argparse
-import functools
 import os
 import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import torch
 import transformers
 
 from bcare.builder.verifier_training import posts
-from bcare.files.labels import LabelSet
 from bcare.inference import adapters, calls, models
-from bcare.inference.backends import kernels, local
-from bcare.triage.verifying import Verifier
+from bcare.inference.backends import local
+from bcare.inference.verifier import Verifier
 
 _load = local.load
 
@@ -34,17 +31,10 @@ def random_weights(kind: Any, checkpoint: Any, **options: Any) -> Any:
         return kind.from_config(_load(transformers.AutoConfig, checkpoint), dtype=dtype).eval()
 
 
-def unfused(backend: Any) -> Any:
-    """A second copy of the model, with transformers' own kernels."""
-    with mock.patch.object(kernels, "fuse"):
-        module = backend.network.module
-    local.resident.cache_clear()
-    return module.to(getattr(torch, backend.precision))
-
-
 @torch.inference_mode()
-def plain_loop(module: Any, backend: Any, requests: list[Any]) -> None:
+def plain_loop(backend: Any, requests: list[Any]) -> None:
     """What one would write first, on the same weights at the same precision."""
+    module = backend.network.module
     tokenizer, place = backend.encoder.tokenizer, module.device
     checkpoint, prompts = backend.checkpoint, [each.prompt for each in requests]
     prompts.sort(key=lambda each: len(each.message + each.lead))
@@ -88,9 +78,9 @@ def main() -> None:
     rows = posts().drop_duplicates("text").sample(arguments.rows, random_state=0)
     for model in arguments.models:
         backend = models.backend(model)
-        ask = Verifier(model).requests(LabelSet())
+        ask = Verifier(model).requests
         requests = [each for row in rows.itertuples() for each in ask(row.target, row.text)]
-        rivals = (library, functools.partial(plain_loop, unfused(backend)))
+        rivals = (library, plain_loop)
         # In turns, and the first turn only warms up.
         turns = [[seconds(x, backend, requests) for x in rivals] for _ in range(4)]
         ours, plain = (len(rows) / sorted(each)[1] for each in zip(*turns[1:], strict=True))

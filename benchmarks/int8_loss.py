@@ -8,7 +8,8 @@ from bcare import compare
 from bcare.experiment import datasets, frames
 from bcare.experiment.study import KEY, Study
 from bcare.inference import adapters, calls, models
-from bcare.stance import evidence, risk_frames
+from bcare.inference.verifier import Verifier
+from bcare.stance import risk_frames
 
 
 def main() -> None:
@@ -18,14 +19,13 @@ def main() -> None:
     arguments = parser.parse_args()
     study = Study(limit=arguments.rows, split="dev")
     rows = study.rows().merge(pd.concat(datasets.load(name, "dev") for name in study.datasets))
-    asked = [[adapters.profile(x.target, x.text, datasets.LABELS)] for x in rows.itertuples()]
+    verifier = Verifier(arguments.verifier)
+    asked = [verifier.requests(x.target, x.text) for x in rows.itertuples()]
     judged = risk_frames.predictions(study, ["tfidf"])
     for precision in ["int8", "float32"]:
         replies = calls.ask_each(models.backend(arguments.verifier, precision), asked)
         rated = rows[KEY].copy()
-        rated[frames.class_columns("evidence", datasets.LABELS)] = [
-            evidence.from_logprobs(reply) for (reply,) in replies
-        ]
+        rated[frames.class_columns("evidence", datasets.LABELS)] = list(map(verifier.read, replies))
         judged[precision] = risk_frames.with_evidence(judged, rated)["B-CARE"]
     drawn = compare.bootstrap(judged, ["int8", "float32"])
     print(f"{len(rows)} rows: float32 {drawn.mean('float32'):.4f}")

@@ -5,24 +5,22 @@ import time
 from collections.abc import Callable
 
 import pandas as pd
-import peft
 import torch
 import transformers
 
 from bcare.experiment import datasets
 from bcare.experiment.study import Study
-from bcare.files.labels import LabelSet
 from bcare.inference import adapters, models, prompts
-from bcare.inference.backends import checkpoints, distilling, local
-from bcare.stance import entailment, evidence
-from bcare.triage.verifying import Verifier
+from bcare.inference.backends import checkpoints, compact, local
+from bcare.inference.verifier import Verifier
+from bcare.stance import evidence
 
 Run = Callable[[pd.DataFrame], object]
 
 
 def ours(name: str) -> Run:
     """A verifier as `bcare rank` runs it, without the cache."""
-    ask, backend = Verifier(name).requests(LabelSet()), models.backend(name)
+    ask, backend = Verifier(name).requests, models.backend(name)
     return lambda rows: list(
         backend.answer([each for x in rows.itertuples() for each in ask(x.target, x.text)])
     )
@@ -30,12 +28,11 @@ def ours(name: str) -> Run:
 
 def plain_loop() -> Run:
     """The same adapter in transformers: float32, in batches of 16 sorted by length."""
-    adapter = adapters.find(adapters.DEFAULT)
+    adapter = adapters.find("compact")
     assert adapter
     encoder = checkpoints.resolve(adapter.encoder)
     tokenizer = local.load(transformers.AutoTokenizer, encoder)
-    model = peft.PeftModel.from_pretrained(distilling.classifier(encoder, 3), adapter.folder)
-    model = model.merge_and_unload().float()
+    model = compact.adapted(encoder, 3, adapter.folder).merge_and_unload().float()
 
     @torch.inference_mode()
     def run(rows: pd.DataFrame) -> None:
@@ -49,13 +46,14 @@ def plain_loop() -> Run:
 
 def pipeline() -> Run:
     """The untrained encoder in the zero-shot pipeline, with a hypothesis per class."""
-    adapter = adapters.find(adapters.DEFAULT)
+    adapter = adapters.find("compact")
     assert adapter
-    classify = transformers.pipeline("zero-shot-classification", adapter.encoder, dtype="float32")
+    folder = str(checkpoints.resolve(adapter.encoder).folder())
+    classify = transformers.pipeline("zero-shot-classification", folder, dtype="float32")
     return lambda rows: [
         classify(
             prompts.clean(x.text),
-            [each.format(target=x.target) for each in entailment.HYPOTHESES.values()],
+            [each.format(target=x.target) for each in prompts.HYPOTHESES.values()],
             hypothesis_template="{}",
             batch_size=3,
         )

@@ -8,7 +8,11 @@ import math
 import sys
 import threading
 import time
+from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import pytest
 
 RATING = '{"FAVOR": 3, "AGAINST": 1, "NONE": 0}'
 
@@ -34,6 +38,18 @@ def error(status, message="no", **headers):
 
 def message(body):
     return body["messages"][0]["content"]
+
+
+@pytest.fixture(autouse=True)
+def waits(monkeypatch):
+    """Import it to start with no setting or key, and to list the client's pauses, not make them."""
+    for name in ("BCARE_API_KEY", "BCARE_CONCURRENCY", "BCARE_TIMEOUT", "BCARE_FIELDS"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("bcare.inference.backends.endpoint._sharing", defaultdict(set))
+    asked = []
+    clock = SimpleNamespace(**vars(time) | {"sleep": asked.append})
+    monkeypatch.setattr("openai._base_client.time", clock)
+    return asked
 
 
 class MockServer(ThreadingHTTPServer):

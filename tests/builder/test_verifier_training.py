@@ -6,9 +6,9 @@ from dataclasses import asdict, replace
 import pandas as pd
 import pytest
 
-import bcare
 from bcare.builder.verifier_training import EVIDENCE, RECIPES, posts, train
 from bcare.inference import adapters
+from bcare.inference.verifier import Verifier
 
 
 def test_no_training_text_is_about_a_benchmarks_target():
@@ -30,20 +30,26 @@ def test_a_shipped_adapter_is_small_and_comes_from_todays_recipe_and_posts(name)
     assert sum(path.stat().st_size for path in folder.iterdir()) < 10**7
 
 
+@pytest.fixture
+def recipe(tmp_path, work):
+    import tiny
+
+    (work / "int8").unlink()
+    return replace(RECIPES["compact"], encoder=tiny.encoder(tmp_path / "encoder"), layers=2)
+
+
 @pytest.mark.slow
-def test_a_recipe_learns_from_its_own_kinds_of_post(tmp_path):
+def test_a_recipe_learns_from_its_own_kinds_of_post(recipe, tmp_path):
     taught = [("kept", "I love zoos", "zoos", 0, 0, 3), ("kept", "I hate zoos", "zoos", 3, 0, 0)]
     other = [("other", "I hate zoos", "zoos", 0, 3, 0)]
     rows = pd.DataFrame(taught * 100 + other * 300, columns=["kind", "text", "target", *EVIDENCE])
-    train(replace(RECIPES["compact"], kinds=("kept",), rate=2e-3, kept=0.9), rows, tmp_path)
-    ranked = bcare.rank(
-        rows[["text", "target"]][:2].assign(prediction="AGAINST"), verifier=tmp_path.as_posix()
-    )
-    assert ranked["suggested"].sort_index().tolist() == ["NONE", "FAVOR"]
+    train(replace(recipe, kinds=("kept",), rate=0.02, kept=0.9), rows, tmp_path / "new")
+    evidence, _ = Verifier(str(tmp_path / "new")).rate(rows["target"][:2], rows["text"][:2])
+    assert evidence.argmax(axis=1).tolist() == [2, 0]
 
 
 @pytest.mark.slow
-def test_the_share_that_is_kept_scales_the_change_and_so_gives_another_version(tmp_path):
+def test_the_share_that_is_kept_scales_the_change_and_so_gives_another_version(recipe, tmp_path):
     from safetensors.torch import load_file
 
     taught = [("any", "I love zoos", "zoos", 3, 0, 0)] * 48
@@ -51,7 +57,7 @@ def test_the_share_that_is_kept_scales_the_change_and_so_gives_another_version(t
     changes, versions = [], set()
     for kept in (1, 0.5):
         folder = tmp_path / str(kept)
-        train(replace(RECIPES["compact"], kept=kept, layers=1), rows, folder)
+        train(replace(recipe, kept=kept, layers=1), rows, folder)
         weights = load_file(folder / adapters.WEIGHTS)
         first = min(name for name in weights if "lora_A" in name)
         changes.append(weights[first.replace("_A", "_B")].float() @ weights[first].float())

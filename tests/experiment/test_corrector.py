@@ -2,6 +2,7 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers
@@ -67,8 +68,9 @@ def test_it_learns_and_is_saved_as_a_plain_encoder(tmp_path, kind, layers):
         )
     changed = sum(not torch.equal(a, b) for a, b in zip(old, new, strict=True))
     assert changed == (4 if layers == "all" else layers)
-    with pytest.raises(UserError, match="in use"):
-        fitted.save(saved)
+    (saved / "config.json").write_text("mine")
+    fitted.save(saved)
+    assert [path.read_text() for path in saved.glob("*.kept-*")] == ["mine"]
 
 
 def test_the_papers_training_is_not_stuck_at_the_error_rate(bert):
@@ -100,10 +102,14 @@ def test_folds_keep_copies_together_and_share_the_errors():
 
 
 def test_cross_fitting_learns_a_rule_but_not_noise(bert):
-    how = Training(bert, **FAST)
-    assert roc_auc_score(ERRORS, corrector.cross_fit(TEXTS, ERRORS, how, 2)) > 0.9
+    def cross_fitted(errors):
+        rows = pd.DataFrame({"input": TEXTS, "is_error": errors})
+        rows["fold"] = corrector.folds(TEXTS, errors) % 2
+        return corrector._scored(rows, corrector._lessons(rows, rows, None), Training(bert, **FAST))
+
+    assert roc_auc_score(ERRORS, cross_fitted(ERRORS)) > 0.9
     noise = np.random.default_rng(0).permutation(ERRORS)
-    assert roc_auc_score(noise, corrector.cross_fit(TEXTS, noise, how, 2)) < 0.68
+    assert roc_auc_score(noise, cross_fitted(noise)) < 0.68
 
 
 def test_a_stage_never_trains_on_the_rows_that_it_scores(bert, monkeypatch):

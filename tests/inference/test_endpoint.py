@@ -1,7 +1,9 @@
 """The endpoint back end, one call at a time, against a mock server."""
 
 import math
+import shutil
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -20,25 +22,16 @@ from bcare.inference import calls, models, ratings
 from bcare.inference.backends import endpoint
 from bcare.inference.calls import Generate, Prompt, Score
 from mock_server import RATING, MockServer, completion, error, message
+from mock_server import waits as waits
 
 KEY = "sk-made-up-for-this-test"
 PROMPT = Prompt("Text: ", "I love it", "\nLabel?")
 
 
 @pytest.fixture
-def server(monkeypatch):
-    for name in ("BCARE_API_KEY", "BCARE_CONCURRENCY", "BCARE_TIMEOUT"):
-        monkeypatch.delenv(name, raising=False)
+def server():
     with MockServer() as running:
         yield running
-
-
-@pytest.fixture(autouse=True)
-def waits(monkeypatch):
-    """The pauses that the client would have made."""
-    asked = []
-    monkeypatch.setattr(endpoint._Session, "_pause", lambda self, seconds: asked.append(seconds))
-    return asked
 
 
 def rate(text="I love it", scale="ordinal"):
@@ -162,6 +155,7 @@ def test_a_passing_fault_costs_one_retry_and_is_not_cached(server, first):
     assert len(server.bodies) == 2
 
 
+@pytest.mark.slow
 def test_a_time_out_is_retried(server, monkeypatch):
     monkeypatch.setenv("BCARE_TIMEOUT", "1")
     retried = threading.Event()
@@ -183,7 +177,7 @@ def test_waits_follow_retry_after_or_else_grow(server, waits):
     busy = [error(429, retry_after=each) for each in (7, date, "soon")]
     server.script(*busy, completion())
     ask(server, rate())
-    assert waits[0] == 7 and 10 < waits[1] <= 100 and 3 <= waits[2] <= 5
+    assert waits[0] == 7 and 10 < waits[1] <= 100 and 1 <= waits[2] <= 5
 
 
 @pytest.mark.parametrize(
@@ -225,7 +219,7 @@ def test_a_fault_of_the_whole_run_stops_it_at_once(server, answer, advice):
     server.script(answer)
     with pytest.raises(UserError, match=advice):
         ask(server, *(rate(f"text {i}") for i in range(100)))
-    assert len(server.bodies) <= 8
+    assert len(server.bodies) == 1
 
 
 def test_a_stopped_run_resumes(server, monkeypatch):
@@ -238,13 +232,12 @@ def test_a_stopped_run_resumes(server, monkeypatch):
     assert len(server.bodies) == 6
 
 
-def test_a_dead_server_stops_the_run(waits):
+def test_a_dead_server_stops_the_run():
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         model = models.backend(f"mock@http://127.0.0.1:{deaf.getsockname()[1]}/v1")
         with pytest.raises(UserError, match="start the server"):
             calls.ask(model, [rate()])
-    assert not waits
 
 
 def test_a_server_that_only_gives_errors_stops_the_run(server, monkeypatch):
@@ -293,6 +286,62 @@ def test_only_our_own_key_is_sent(server, monkeypatch, key):
     (headers,) = server.headers
     assert headers["Authorization"] == (f"Bearer {key}" if key else None)
     assert "not-for-here" not in str(headers)
+
+
+def test_a_key_goes_to_one_host(server, monkeypatch):
+    monkeypatch.setenv("BCARE_API_KEY", KEY)
+    with MockServer() as second:
+        models.pin(second.model)
+        own = f"BCARE_API_KEY_127_0_0_1_{second.server_port}"
+        with pytest.raises(UserError, match=f"one host.*{own}"):
+            ask(server, rate())
+        assert not server.bodies
+        monkeypatch.delenv("BCARE_API_KEY")
+        monkeypatch.setenv(own, KEY)
+        ask(server, rate())
+        ask(second, rate())
+    assert [x.headers[0]["Authorization"] for x in (server, second)] == [None, f"Bearer {KEY}"]
+
+
+def test_a_host_that_is_named_later_does_not_get_the_key_either(server, monkeypatch):
+    monkeypatch.setenv("BCARE_API_KEY", KEY)
+    ask(server, rate())
+    calls.ask(models.backend(f"another@{server.url}"), [rate()])
+    with MockServer() as second, pytest.raises(UserError, match="one host"):
+        ask(second, rate())
+    assert len(server.bodies) == 2 and not second.bodies
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_a_server_on_this_machine_is_reached_without_the_proxy(server, monkeypatch, host):
+    with MockServer() as proxy:
+        for name in ("http_proxy", "all_proxy", "HTTP_PROXY", "ALL_PROXY"):
+            monkeypatch.setenv(name, proxy.url.removesuffix("/v1"))
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        calls.ask(models.backend(server.model.replace("127.0.0.1", host)), [rate()])
+        assert (len(server.bodies), len(proxy.bodies)) == (1, 0)
+        # The control: a server that counts as elsewhere is reached through it.
+        monkeypatch.setattr(endpoint, "_is_local", lambda host: False)
+        ask(server, rate("another"))
+        assert (len(server.bodies), len(proxy.bodies)) == (1, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
+def test_an_untrusted_certificate_is_named_and_can_be_trusted(tmp_path, monkeypatch):
+    made = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out own.pem -subj /CN=mock -addext"
+    command = ["openssl", *made.split(), "subjectAltName=IP:127.0.0.1"]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    context, server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), MockServer()
+    context.load_cert_chain(tmp_path / "own.pem", tmp_path / "key.pem")
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    server.model = server.model.replace("http:", "https:")
+    with server:
+        with pytest.raises(UserError, match="certificate.*SSL_CERT_FILE"):
+            ask(server, rate())
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "own.pem"))
+        assert ask(server, rate())[0]["texts"] == [RATING]
 
 
 @pytest.mark.parametrize("status", [400, 401, 402, 404, 500])

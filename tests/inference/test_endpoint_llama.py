@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from bcare import UserError, paths
-from bcare.builder import book
+from bcare.builder import book, running
 from bcare.experiment import table_store
 from bcare.experiment.datasets import LABELS
 from bcare.inference import calls, models, prompts, ratings
@@ -110,7 +110,7 @@ def test_the_paper_profile_drives_a_chapter(url, work, tmp_path):
     chapter = paths.HOME / "notebooks" / "04_ranking_errors.ipynb"
     values = book.plan(paths.HOME, book.read_profile("paper") | small | served)[chapter]
     assert values["prompt_style"] == "paper"
-    book.execute(chapter, tmp_path / "out.ipynb", values)
+    running.execute(chapter, tmp_path / "out.ipynb", values)
 
     page = nbformat.writes(nbformat.read(tmp_path / "out.ipynb", as_version=4))
     assert "B-CARE (verifier)" in page and KEY not in page

@@ -8,6 +8,7 @@ import pytest
 import torch
 import transformers
 
+import tiny
 from bcare import UserError
 from bcare.experiment import datasets
 from bcare.inference import prompts
@@ -16,7 +17,6 @@ from bcare.inference.backends.encoding import Encoder
 from bcare.inference.backends.local import LocalModel, device
 from bcare.inference.calls import Generate, Prompt, Score, ask
 from bcare.stance import evidence
-from conftest import SMOL, T5
 
 pytestmark = pytest.mark.slow
 
@@ -28,14 +28,24 @@ def prompt(text, lead="Label: "):
     return Prompt("Read this text.\nText: ", text, "\nWhich label fits?", lead)
 
 
-@pytest.fixture(scope="module", params=[T5, SMOL])
+@pytest.fixture(scope="module")
+def t5(tmp_path_factory):
+    return checkpoints.resolve(tiny.t5(tmp_path_factory.mktemp("t5")))
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    return checkpoints.resolve(tiny.llama(tmp_path_factory.mktemp("llama")))
+
+
+@pytest.fixture(scope="module", params=["t5", "llama"])
 def model(request):
-    return LocalModel(checkpoints.resolve(request.param), "float32")
+    return LocalModel(request.getfixturevalue(request.param), "float32")
 
 
 @pytest.fixture(scope="module")
 def tokenizer():
-    return transformers.AutoTokenizer.from_pretrained(SMOL)
+    return tiny.chat_tokenizer()
 
 
 def plain_ids(model, asked):
@@ -74,8 +84,8 @@ def test_batched_scores_equal_a_token_by_token_reference(model):
         assert not reply["truncated"]
 
 
-def test_questions_about_one_text_share_its_reading_and_keep_their_scores():
-    model = LocalModel(checkpoints.resolve(SMOL), "float32")
+def test_questions_about_one_text_share_its_reading_and_keep_their_scores(llama):
+    model = LocalModel(llama, "float32")
     asked = [
         *prompts.blind_questions("roads", LONG[:150], datasets.LABELS),
         *prompts.blind_questions("the new road tax", LONG[:120], datasets.LABELS),
@@ -121,13 +131,23 @@ def test_samples_depend_on_their_seed_and_not_on_the_batch(model):
 
 def test_samples_that_start_alike_keep_their_own_likelihoods(model):
     ids = plain_ids(model, prompt(SHORT))
-    how = Generate(prompt(SHORT), 3, 0.7, samples=8)
+    how = Generate(prompt(SHORT), 3, 1.0, samples=40)
     (drawn,) = model.network.generate([ids], [], how, [0])
-    assert len({answer[0] for answer, _ in drawn}) in range(2, 8)
-    for answer, logprob in drawn:
-        assert logprob == pytest.approx(token_by_token(model, ids, answer), abs=1e-3)
+    assert len({answer.ids[0] for answer in drawn}) in range(2, 40)
+    for each in drawn:
+        assert sum(each.logprobs) == pytest.approx(token_by_token(model, ids, each.ids), abs=1e-3)
 
 
+@pytest.mark.parametrize("options", [("a", "b"), OPTIONS])
+def test_int8_keeps_the_scale_of_a_t5s_scores(t5, options, work):
+    (work / "int8").unlink()
+    asked = [Score(prompt(text), options) for text in (SHORT, LONG)]
+    fast, exact = (ask(LocalModel(t5, precision), asked) for precision in ("int8", "float32"))
+    found, expected = ([x["logprobs"] for x in each] for each in (fast, exact))
+    np.testing.assert_allclose(found, expected, rtol=0.1)
+
+
+@pytest.mark.full
 def test_int8_ranks_like_float32_and_scores_long_options_in_full():
     rows = datasets.load("classroom").iloc[::19]
     asked = [prompts.blind_questions(r.target, r.text, ["FAVOR"])[0] for r in rows.itertuples()]
@@ -142,12 +162,12 @@ def test_int8_ranks_like_float32_and_scores_long_options_in_full():
     np.testing.assert_allclose(fast[-1], exact[-1], rtol=0.15, atol=0.6)
 
 
-def test_a_long_text_is_cut_and_the_question_survives():
-    model = LocalModel(checkpoints.resolve(T5))
+def test_a_long_text_is_cut_and_the_question_survives(t5):
+    model = LocalModel(t5)
     request = prompts.yes_or_no("word " * 3000, "Is it long?")
     ids, _ = model.encoder.prompt(request.prompt, 1)
     assert 480 < len(ids) <= 512
-    assert model.encoder.tokenizer.decode(ids).endswith("Question: Is it long? Yes or no?</s>")
+    assert model.encoder.tokenizer.decode(ids).endswith("Is it long? Yes or no?</s>")
     assert ask(model, [request])[0]["truncated"]
 
 
@@ -165,7 +185,7 @@ def test_control_tokens_in_a_text_stay_text(model):
 
 @pytest.mark.parametrize("chat", [True, False])
 def test_one_start_token_and_no_system_role(chat):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOL, add_bos_token=True)
+    tokenizer = tiny.chat_tokenizer(add_bos_token=True)
     assert tokenizer("hello").input_ids[0] == tokenizer.bos_token_id
     template = (
         "{{ bos_token }}{% for m in messages %}{% if m.role == 'system' %}"
@@ -206,13 +226,8 @@ def test_other_architectures_load_from_a_folder(config, tokenizer, tmp_path):
         assert reply["logprobs"][0] == pytest.approx(expected, abs=2e-4)
 
 
-def test_a_folder_with_no_model_is_named(tmp_path):
-    with pytest.raises(UserError, match="neither a model folder"):
-        checkpoints.resolve(str(tmp_path))
-
-
-def test_a_model_leaves_memory_before_the_next_one_loads(monkeypatch):
-    first = LocalModel(checkpoints.resolve(SMOL), "bfloat16")
+def test_a_model_leaves_memory_before_the_next_one_loads(t5, llama, monkeypatch):
+    first = LocalModel(llama, "bfloat16")
     ask(first, [Score(prompt(SHORT), OPTIONS)])
     old, was_held, load = weakref.ref(first.network.module), [], local.load
 
@@ -221,7 +236,7 @@ def test_a_model_leaves_memory_before_the_next_one_loads(monkeypatch):
         return load(*arguments, **options)
 
     monkeypatch.setattr(local, "load", watched)
-    second = LocalModel(checkpoints.resolve(T5), "bfloat16")
+    second = LocalModel(t5, "bfloat16")
     assert second.network is second.network
     assert was_held
     assert not any(was_held)

@@ -1,6 +1,8 @@
 """Mocks that enforce what each provider's documentation and error reports say that it refuses."""
 
 import json
+import threading
+import time
 from dataclasses import asdict
 
 import pytest
@@ -12,6 +14,7 @@ from bcare.inference import calls, models, ratings
 from bcare.inference.cache import Cache, digest
 from bcare.inference.calls import Generate, Prompt, Score
 from mock_server import RATING, MockServer, completion, error, message
+from mock_server import waits as waits
 
 PROMPT = Prompt("Text: ", "I love it", "\nLabel?")
 SAMPLE = Generate(PROMPT, 8, temperature=1.0, top_p=0.9)
@@ -75,7 +78,7 @@ def test_each_provider_can_rate_and_be_sampled_and_is_learnt_once(provider, monk
             server.model, *(rate(f"text {i}") for i in range(20)), rate("x", "continuous")
         )
         assert [each["texts"] for each in replies] == [[RATING]] * 21
-        assert len(server.bodies) <= 21 + 2
+        assert len(server.bodies) <= 21 + 3
         assert ask(server.model, SAMPLE)[0]["texts"] == ["FAVOR"]
 
 
@@ -104,11 +107,86 @@ def test_openrouter_is_asked_for_a_provider_that_takes_every_field():
     assert "failure" not in reply
 
 
+@pytest.mark.parametrize("field", ["temperature", "response_format"])
+def test_openrouter_loses_only_the_field_that_no_provider_takes(field):
+    none = error(404, "No endpoints found that can handle the requested parameters.")
+    with MockServer(lambda body: none if field in body else answer(body)) as server:
+        replies = ask(server.model.replace("/v1", "/openrouter/v1"), rate(), rate("next"))
+    assert [each["texts"] for each in replies] == [[RATING]] * 2
+    assert set(server.bodies[0]) - set(server.bodies[-1]) == {field}
+
+
+def test_openrouter_passes_on_its_providers_reason():
+    problem = {"message": "Provider returned error", "metadata": {"raw": "the text is too long"}}
+    with MockServer(lambda body: (400, {"error": problem}, {})) as server:
+        assert "the text is too long" in ask(server.model, rate())[0]["failure"]
+
+
+def test_geminis_wait_is_read_from_the_body(waits, monkeypatch):
+    monkeypatch.setenv("BCARE_CONCURRENCY", "1")
+    details = [{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "59s"}]
+    served = []
+
+    def fifteen_a_minute(body):
+        minute = sum(waits) // 60
+        if served.count(minute) == 15:
+            return 429, [{"error": {"code": 429, "message": "Quota", "details": details}}], {}
+        served.append(minute)
+        return answer(body)
+
+    with MockServer(fifteen_a_minute) as server:
+        replies = ask(server.model, *(rate(f"text {i}") for i in range(40)))
+    assert not any("failure" in each for each in replies) and waits == [60, 60]
+
+
+@pytest.mark.parametrize(
+    "refusal", ["'max_tokens' is too large", "max_tokens cannot be greater than max_model_len"]
+)
+def test_one_long_answer_does_not_change_what_later_rows_ask_for(refusal, monkeypatch):
+    monkeypatch.setenv("BCARE_CONCURRENCY", "1")
+
+    def small_vllm(body):
+        if body.get("max_tokens", body.get("max_completion_tokens")) >= 4096:
+            return error(400, refusal)
+        return completion("Well,", "length") if "rambling" in message(body) else answer(body)
+
+    with MockServer(small_vllm) as server:
+        first, *later = ask(server.model, rate("rambling"), rate("second"), rate("third"))
+    assert "failure" in first and [each["texts"] for each in later] == [[RATING]] * 2
+
+
+@pytest.mark.parametrize(
+    ("field", "reason", "asked"),
+    [
+        ("logprobs", "Logprobs is not enabled for this model", SAMPLE),
+        ("response_format", "This response_format type is unavailable now", rate()),
+    ],
+)
+def test_geminis_and_deepseeks_wordings_are_recognised(field, reason, asked):
+    with MockServer(lambda body: error(400, reason) if field in body else answer(body)) as server:
+        assert "failure" not in ask(server.model, asked)[0]
+
+
+@pytest.mark.slow
+def test_a_slow_server_with_one_slot_is_sent_one_request_at_a_time(monkeypatch):
+    monkeypatch.setenv("BCARE_TIMEOUT", "1")
+    slot = threading.Lock()
+
+    def ollama(body):
+        with slot:
+            time.sleep(0.3)
+        return answer(body)
+
+    with MockServer(ollama) as server:
+        replies = ask(server.model, *(rate(f"text {i}") for i in range(7)))
+    assert not any("failure" in each for each in replies) and len(server.bodies) == 7
+
+
 def test_own_fields_are_sent_and_set_replies_apart_from_a_released_cache(monkeypatch):
     with MockServer(answer) as server:
         released = digest([{"model": server.model}, "Generate", asdict(rate())])
         with Cache() as cache:
-            cache.put({released: {"texts": ["as released"]}})
+            cache.put({released: {"texts": ["as released"], "truncated": False}})
         assert ask(server.model, rate())[0]["texts"] == ["as released"]
         monkeypatch.setenv("BCARE_FIELDS", '{"reasoning_effort": "low", "temperature": null}')
         assert ask(server.model, rate())[0]["texts"] == [RATING]

@@ -6,13 +6,13 @@ import pytest
 import torch
 import transformers
 
+import tiny
 from bcare.inference import models
-from bcare.inference.backends import batching, checkpoints
+from bcare.inference.backends import checkpoints, local
 from bcare.inference.backends.decoding import PlainNetwork
 from bcare.inference.backends.encoding import Encoder
 from bcare.inference.backends.local import LocalModel
 from bcare.inference.calls import Generate, Prompt, Score, ask
-from conftest import SMOL
 
 pytestmark = pytest.mark.slow
 PROMPT = Prompt("Text: ", "Love it", "\nLabel?")
@@ -42,7 +42,7 @@ TEMPLATES = {
 
 @pytest.fixture
 def tokenizer():
-    return transformers.AutoTokenizer.from_pretrained(SMOL)
+    return tiny.chat_tokenizer()
 
 
 @pytest.mark.parametrize("name", TEMPLATES)
@@ -112,7 +112,7 @@ def test_mistral_3_loads_and_its_published_pattern_is_mended(tokenizer, tmp_path
         vision_config={"model_type": "pixtral", "num_attention_heads": 2, **SIZES},
     )
     # transformers mends only a large vocabulary that an earlier version of it saved.
-    tokenizer.add_tokens([f"filler{i}" for i in range(52_000)])
+    tokenizer.add_tokens([f"filler{i}" for i in range(100_000)])
     model = saved(config, tokenizer, folder, transformers.AutoModelForImageTextToText)
     written = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(written | {"transformers_version": "4.50.0"}))
@@ -129,4 +129,4 @@ def test_batches_shrink_when_memory_runs_out_and_lose_no_item():
             raise torch.OutOfMemoryError
         return batch
 
-    assert list(batching.run(range(7), lambda _: 12, work)) == [[0, 1, 2], [3, 4, 5], [6]]
+    assert list(local.batched(range(7), lambda _: 12, work)) == [[0, 1, 2], [3, 4, 5], [6]]

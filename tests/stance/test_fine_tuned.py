@@ -1,4 +1,4 @@
-"""The fine-tuned base model, with its real encoder on a task that has a known answer."""
+"""The fine-tuned base model, with a tiny encoder on a task that has a known answer."""
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,14 @@ from bcare.stance import fine_tuned, risk_frames
 
 @pytest.mark.slow
 def test_it_learns_the_training_labels_and_dropout_varies_around_them(tmp_path, monkeypatch):
-    # The labels are the reverse of the texts' stances, so only training can get them right.
+    import tiny
+
     texts = [f"I {verb} zoo {i}" for i in range(10) for verb in ("love", "hate")]
     rows = pd.DataFrame({"target": "zoos", "text": texts, "gold": ["AGAINST", "FAVOR"] * 10})
     rows.assign(split=["train"] * 16 + ["test"] * 4).to_csv(tmp_path / "zoos.csv", index=False)
-    monkeypatch.setattr(fine_tuned, "EPOCHS", 12)
+    monkeypatch.setattr(fine_tuned, "ENCODER", tiny.encoder(tmp_path / "encoder"))
+    monkeypatch.setattr(fine_tuned, "EPOCHS", 30)
+    monkeypatch.setattr(fine_tuned, "RATE", 0.01)
     study = Study([str(tmp_path / "zoos.csv")], max_calls=None)
     found = risk_frames.predictions(study, ["fine-tuned"])
     assert len(found) == 4 and not found["is_error"].any()

@@ -69,15 +69,14 @@ def posts() -> pd.DataFrame:
 
 def train(recipe: Recipe, rows: pd.DataFrame, out: Path) -> None:
     """Train a new adapter on the recipe's share of these rows, and save it as a verifier."""
-    from bcare.inference.backends import compact, distilling
+    from bcare.inference.backends import compact, training
 
     encoder, rows = checkpoints.resolve(recipe.encoder), recipe.chosen(rows)
-    ids, lower = compact.pairs(encoder, rows["target"], rows["text"]), compact.rounded(encoder)
-    model = distilling.classifier(encoder, len(LABELS))
-    model = distilling.adapted(model, recipe.layers, recipe.seed)
-    distilling.fit(model, ids, rows[EVIDENCE].to_numpy(), 1, recipe.rate, recipe.seed, lower)
-    distilling.shrink(model, recipe.kept)
-    distilling.save(model, out)
+    pairs = compact.pairs(encoder, rows["target"], rows["text"])
+    model = training.Lora(training.new_adapter(encoder, len(LABELS), recipe.layers, recipe.seed))
+    model.remember_in_int8(encoder, pairs)
+    model.fit(pairs, rows[EVIDENCE], 1, recipe.rate, recipe.seed)
+    model.save(out, recipe.kept)
     adapters.write_manifest(out, labels=LABELS, rows=len(rows), **asdict(recipe))
 
 

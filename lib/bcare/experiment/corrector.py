@@ -49,6 +49,11 @@ class Training:
         if models.is_endpoint(self.encoder):
             raise UserError(f"A corrector is trained locally: name a folder or, say, {ENCODER}.")
 
+    def key(self) -> Spec:
+        """What a table's spec holds. Stored tables have these names, so they never change."""
+        names = ("layers", "epochs", "batch", "learning_rate", "seed")
+        return {name: getattr(self, name) for name in names}
+
     def steps(self, examples: int) -> int:
         """How many batches training on this many examples takes."""
         return self.epochs * math.ceil(examples / self.batch)
@@ -62,10 +67,8 @@ def training(encoder: str = ENCODER, layers: int | str = 1) -> Training:
 
 
 def _classifier(encoder: str, layers: int | str) -> Any:
-    try:
-        from bcare.inference.backends.fine_tuning import Classifier
-    except ImportError as error:
-        raise checkpoints.missing_extra() from error
+    with checkpoints.extra():
+        from bcare.inference.backends.training import Classifier
     return Classifier(checkpoints.resolve(encoder), layers)
 
 
@@ -89,13 +92,11 @@ class Corrector:
         return np.asarray(self.classifier.probabilities(_listed(texts)))
 
     def save(self, folder: str | Path) -> None:
-        """Write safetensors and JSON files into a new folder, which is all that `load` needs."""
-        folder = Path(folder).expanduser()
-        if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-            raise UserError(f"{folder} is in use: save the corrector into a new or empty folder.")
-        self.classifier.save(folder)
-        manifest = versioned.dumps(FORMAT, {"training": asdict(self.training)})
-        paths.replace(folder / _MANIFEST, manifest)
+        """Write safetensors and JSON files into a folder, which is all that `load` needs."""
+        with checkpoints.writing(Path(folder).expanduser()) as draft:
+            self.classifier.save(draft)
+            manifest = versioned.dumps(FORMAT, {"training": asdict(self.training)})
+            paths.replace(draft / _MANIFEST, manifest)
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
@@ -113,16 +114,12 @@ class Corrector:
         return cls(how, classifier)
 
 
-def _examples(texts: Iterable[str], errors: ArrayLike) -> tuple[list[str], list[bool]]:
+def fit(texts: Iterable[str], errors: ArrayLike, how: Training | None = None) -> Corrector:
+    """A corrector trained on these texts, and on whether the model got each of them wrong."""
     found = _listed(texts)
     if not found or len(found) != np.size(errors):
         raise UserError("A corrector needs one or more training texts, each with an error flag.")
-    return found, metrics.checked(errors, np.zeros(len(found)))[0].tolist()
-
-
-def fit(texts: Iterable[str], errors: ArrayLike, how: Training | None = None) -> Corrector:
-    """A corrector trained on these texts, and on whether the model got each of them wrong."""
-    found, flags = _examples(texts, errors)
+    flags = metrics.checked(errors, np.zeros(len(found)))[0].tolist()
     return _fit(tuple(found), tuple(flags), how or Training())
 
 
@@ -139,26 +136,15 @@ def identity(text: str) -> str:
     return digest("".join(filter(str.isalnum, text.casefold())))
 
 
-def folds(texts: Iterable[str], errors: ArrayLike, count: int = FOLDS) -> np.ndarray:
+def folds(texts: Iterable[str], errors: ArrayLike) -> np.ndarray:
     """Each text's fold. Copies of a text stay together, and errors are dealt out evenly.
 
     A fold with more than its share of errors would be scored by a corrector that saw fewer, and
     that alone drags a weak corrector's AUROC below 0.5.
     """
-    if count < 2:
-        raise UserError(f"Cross-fitting needs at least 2 folds, not {count}.")
     keys = list(map(identity, texts))
     rates = pd.Series(np.asarray(errors, dtype=float)).groupby(np.array(keys)).mean()
-    return rates.sort_values(kind="stable").index.get_indexer(keys) % count
-
-
-def cross_fit(
-    texts: Iterable[str], errors: ArrayLike, how: Training | None = None, count: int = FOLDS
-) -> Floats:
-    """Each text's score from a corrector that was trained on the other folds only."""
-    found, flags = _examples(texts, errors)
-    rows = pd.DataFrame({"input": found, "is_error": flags, "fold": folds(found, flags, count)})
-    return _scored(rows, _lessons(rows, rows, None), how or Training())
+    return rates.sort_values(kind="stable").index.get_indexer(keys) % FOLDS
 
 
 def _lessons(rows: pd.DataFrame, taught: pd.DataFrame, size: int | None) -> dict[int, pd.DataFrame]:
@@ -201,19 +187,6 @@ def scores(
     The table matches on the training rows and their errors, so record it for a fixed set of rows.
     Each training batch counts as one call toward `max_calls`.
     """
-    return study.run(stage(study, taught, how, name=name, split=split, size=size), rows)
-
-
-def stage(
-    study: Study,
-    taught: pd.DataFrame,
-    how: Training | None = None,
-    *,
-    name: str = "",
-    split: str | None = None,
-    size: int | None = None,
-) -> Stage:
-    """The stage that `scores` runs."""
     how, split = how or Training(), split or study.split
     taught = taught[taught["prediction"] != ""] if "prediction" in taught else taught
     taught = taught.filter(items=[*KEY, "is_error"])
@@ -224,7 +197,7 @@ def stage(
     def recipe(dataset: str) -> Spec:
         return {
             "name": name,
-            "training": {key: x for key, x in asdict(how).items() if key != "encoder"},
+            "training": how.key(),
             "taught": {
                 "split": split,
                 "sources": {each: study.catalogue.fingerprint(each, split) for each in sources},
@@ -257,4 +230,4 @@ def stage(
                 found[part.index] = _scored(part, lessons, how)
         return found.round(5).to_frame()
 
-    return Stage("corrector", 1, how.encoder, recipe, compute)
+    return study.run(Stage("corrector", 1, how.encoder, recipe, compute), rows)

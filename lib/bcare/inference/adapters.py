@@ -14,8 +14,10 @@ from bcare.inference.prompts import clean
 
 FORMAT = 1
 MANIFEST, WEIGHTS = "verifier.json", "adapter_model.safetensors"
-DEFAULT = "compact"
-SHIPPED = {name: paths.DATA / "verifiers" / name for name in (DEFAULT, "compact-large")}
+DEFAULT = "compact-large"
+SHIPPED = {name: paths.DATA / "verifiers" / name for name in ("compact", "compact-large")}
+# How a verifier is trained further, as chosen on dev.
+EPOCHS, RATE = 2, 1.5e-3
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,10 @@ class Adapter:
     def rated_by(self) -> str:
         """What the rows that it rated are signed with: a user's own also shows its version."""
         return self.name if self.folder in SHIPPED.values() else f"{self.name} ({self.version[:7]})"
+
+    def signed(self, rated_by: str) -> bool:
+        """Whether it rated a row with this signature, whatever its folder was called then."""
+        return rated_by == self.rated_by or rated_by.endswith(f" ({self.version[:7]})")
 
 
 def find(model: str) -> Adapter | None:
@@ -53,7 +59,7 @@ def find(model: str) -> Adapter | None:
 def write_manifest(folder: Path, encoder: str, labels: Sequence[str], **training: object) -> None:
     """Make a folder of PEFT's files a verifier. `training` says what it learnt from."""
     fields = {"encoder": encoder, "labels": list(labels), "training": training}
-    paths.replace(folder / MANIFEST, versioned.dumps(FORMAT, fields))
+    paths.write(folder / MANIFEST, versioned.dumps(FORMAT, fields))
 
 
 def profile(target: str, text: str, labels: Sequence[str]) -> Score:

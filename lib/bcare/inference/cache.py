@@ -4,7 +4,7 @@ import hashlib
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -35,11 +35,18 @@ def _explained(path: Path) -> Iterator[None]:
 
 
 class Cache:
-    """An SQLite file in the work folder. Each `put` is one transaction; processes may share it."""
+    """An SQLite file in the work folder. Each `put` is one transaction; processes may share it.
+
+    Replies can quote texts, so only its owner may read it.
+    """
 
     def __init__(self) -> None:
         self._path = paths.work() / "calls.sqlite"
         self._path.parent.mkdir(parents=True, exist_ok=True)
+        if not self._path.exists():
+            self._path.touch(0o600)
+        with suppress(OSError):  # it is another user's, or on a read-only disk
+            self._path.chmod(0o600)
         with _explained(self._path):
             self._db = sqlite3.connect(self._path, timeout=120)
             (found,) = self._db.execute("PRAGMA user_version").fetchone()
@@ -59,11 +66,16 @@ class Cache:
         self._db.close()
 
     def get(self, keys: Iterable[str]) -> dict[str, dict[str, Any]]:
-        """The stored replies among these keys."""
-        query = "SELECT key, reply FROM replies WHERE key IN (SELECT value FROM json_each(?))"
+        """The stored replies among these keys, without any that is damaged."""
+        query = """SELECT key, CAST(reply AS BLOB) FROM replies
+            WHERE key IN (SELECT value FROM json_each(?))"""
         with _explained(self._path):
             rows = self._db.execute(query, [json.dumps(list(keys))]).fetchall()
-        return {key: json.loads(reply) for key, reply in rows}
+        found = {}
+        for key, reply in rows:
+            with suppress(ValueError, TypeError):
+                found[key] = dict(json.loads(reply))
+        return found
 
     def put(self, replies: Mapping[str, Mapping[str, Any]]) -> None:
         """Store all of these replies, or none."""

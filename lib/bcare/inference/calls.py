@@ -1,5 +1,6 @@
 """What can be asked of a model, and the one way to ask: counted, bounded and cached."""
 
+import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -7,14 +8,17 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from filelock import FileLock
 from tqdm import tqdm
 
 from bcare.errors import UserError
-from bcare.inference import compute_lock
 from bcare.inference.cache import Cache, digest
 
 Reply = dict[str, Any]
 TOKENS = ("prompt_tokens", "completion_tokens")
+# The variable in which the builder names the lock file of `take_turn`.
+TURN = "BCARE_TURN"
+_held: list[object] = []
 # During a dry run: the keys of the calls that would be made, by model.
 _planned: ContextVar[dict[str, set[str]] | None] = ContextVar("planned", default=None)
 
@@ -36,6 +40,9 @@ class Prompt:
     def message(self) -> str:
         return self.before + self.text + self.after
 
+    def key(self) -> dict[str, str]:
+        return {"before": self.before, "text": self.text, "after": self.after, "lead": self.lead}
+
 
 @dataclass(frozen=True)
 class Score:
@@ -47,6 +54,10 @@ class Score:
 
     prompt: Prompt
     options: tuple[str, ...]
+
+    def key(self) -> tuple[str, dict[str, Any]]:
+        """What the cache knows it by. Users' caches hold these names, so they never change."""
+        return "Score", {"prompt": self.prompt.key(), "options": self.options}
 
 
 @dataclass(frozen=True)
@@ -66,6 +77,17 @@ class Generate:
     seed: int = 0
     schema: str | None = None
 
+    def key(self) -> tuple[str, dict[str, Any]]:
+        return "Generate", {
+            "prompt": self.prompt.key(),
+            "max_tokens": self.max_tokens,
+            "temperature": self.temperature,
+            "top_p": self.top_p,
+            "samples": self.samples,
+            "seed": self.seed,
+            "schema": self.schema,
+        }
+
 
 @dataclass(frozen=True)
 class Trace(Generate):
@@ -75,6 +97,9 @@ class Trace(Generate):
     which are empty if an endpoint reports none. A local model adds `covariance`, shape (samples,
     samples), between the states of its middle layer at the end of each answer.
     """
+
+    def key(self) -> tuple[str, dict[str, Any]]:
+        return "Trace", super().key()[1]
 
 
 Request = Score | Generate
@@ -107,22 +132,17 @@ def ask(model: Backend, requests: Sequence[Request], max_calls: int | None = Non
     Each batch is stored as it arrives, so an interrupted run resumes. Failures are not stored.
     """
     identity = model.identity
-    # `dataclasses.asdict` gives the same, but its deep copies would slow a GPU's run.
-    keys = [
-        digest([identity, type(each).__name__, vars(each) | {"prompt": vars(each.prompt)}])
-        for each in requests
-    ]
+    keys = [digest([identity, *each.key()]) for each in requests]
+    asked = dict(zip(keys, requests, strict=True))
     with Cache() as cache:
-        replies = cache.get(keys)
-        missing = {
-            key: each for key, each in zip(keys, requests, strict=True) if key not in replies
-        }
+        replies = {key: x for key, x in cache.get(asked).items() if _is_whole(x, asked[key])}
+        missing = {key: each for key, each in asked.items() if key not in replies}
         if missing and (planned := _planned.get()) is not None:
             planned.setdefault(model.name, set()).update(missing)
             replies |= {key: _stand_in(each) for key, each in missing.items()}
         elif missing:
             _announce(model.name, len(missing), len(replies), max_calls)
-            compute_lock.take()
+            take_turn()
             pending = list(missing)
             with tqdm(total=len(pending), desc=model.name, unit="call", smoothing=0.05) as bar:
                 for batch in model.answer(list(missing.values())):
@@ -132,6 +152,21 @@ def ask(model: Backend, requests: Sequence[Request], max_calls: int | None = Non
                     bar.update(len(batch))
             _report(model.name, [replies[key] for key in pending])
     return [replies[key] for key in keys]
+
+
+def _is_whole(reply: Reply, request: Request) -> bool:
+    answers = reply.get("logprobs" if isinstance(request, Score) else "texts")
+    return isinstance(answers, list) and "truncated" in reply
+
+
+def take_turn() -> None:
+    """Wait until no other chapter of this build is computing. Outside a build, do nothing.
+
+    The turn lasts until the process exits, since it keeps its models that long.
+    """
+    if path := os.environ.get(TURN):
+        _held.append(FileLock(path, thread_local=False).acquire())
+        del os.environ[TURN]  # neither this process nor a child of it may wait again
 
 
 def ask_each(

@@ -16,7 +16,7 @@ from bcare.errors import UserError
 from bcare.experiment import datasets, frames
 from bcare.experiment.study import Ask, Stage
 from bcare.experiment.table_store import Spec
-from bcare.inference import calls, models
+from bcare.inference import adapters, calls, models
 from bcare.inference.backends import checkpoints
 from bcare.inference.cache import digest
 
@@ -39,32 +39,20 @@ def recipe(model: str, dataset: str) -> Spec:
     return {"name": model, "training": training, "taught": datasets.fingerprint(dataset, "train")}
 
 
-def _pairs(rows: pd.DataFrame) -> list[list[int]]:
-    from bcare.inference.backends import compact
-
-    return compact.pairs(checkpoints.resolve(ENCODER), rows["target"], rows["text"])
-
-
-def _trained(model: str, dataset: str, folder: Path) -> Any:
-    """The network, from the adapter in `folder`, which is trained first if there is none."""
-    try:
-        import peft
-        import torch
-
-        from bcare.inference.backends import distilling, upper_layers
-    except ImportError as error:
-        raise checkpoints.missing_extra() from error
+def _logits(model: str, dataset: str, rows: pd.DataFrame, folder: Path, passes: int) -> np.ndarray:
+    """Each run's logits, from the adapter in `folder`, which is trained first if there is none."""
+    with checkpoints.extra():
+        from bcare.inference.backends import compact, training
     encoder, labels = checkpoints.resolve(ENCODER), datasets.labels(dataset)
-    if not folder.is_dir():
-        rows = datasets.in_panel_order(datasets.load(dataset, "train"), "train").head(ROWS)
-        gold, seed = torch.tensor(list(map(labels.index, rows["gold"]))), SEEDS.index(model)
-        new = distilling.adapted(distilling.classifier(encoder, len(labels)), LAYERS, seed)
-        loss = torch.nn.functional.cross_entropy
-        upper_layers.Upper(new, _memory).fit(_pairs(rows), gold, loss, EPOCHS, RATE, seed)
-        distilling.save(new, folder.with_suffix(".part"))
-        folder.with_suffix(".part").rename(folder)
-    saved = peft.PeftModel.from_pretrained(distilling.classifier(encoder, len(labels)), folder)
-    return upper_layers.Upper(saved, _memory)
+    if not (folder / adapters.WEIGHTS).exists():
+        train = datasets.in_panel_order(datasets.load(dataset, "train"), "train").head(ROWS)
+        pairs, seed = compact.pairs(encoder, train["target"], train["text"]), SEEDS.index(model)
+        new = training.Lora(training.new_adapter(encoder, len(labels), LAYERS, seed), _memory)
+        new.fit(pairs, list(map(labels.index, train["gold"])), EPOCHS, RATE, seed)
+        new.save(folder)
+    network = training.Lora(compact.adapted(encoder, len(labels), folder), _memory)
+    pairs = compact.pairs(encoder, rows["target"], rows["text"])
+    return np.stack([network.logits(pairs, seed).double() for seed in range(passes) or [None]])
 
 
 def probabilities(
@@ -78,13 +66,12 @@ def probabilities(
     for dataset, rows in examples.groupby("dataset"):
         key = [models.pin(ENCODER), recipe(model, str(dataset))]
         folder = paths.work() / "fine_tuned" / digest(key)[:16]
-        steps = 0 if folder.is_dir() else EPOCHS * math.ceil(ROWS / 16)
+        steps = 0 if (folder / adapters.WEIGHTS).exists() else EPOCHS * math.ceil(ROWS / 16)
         columns = frames.class_columns("p", datasets.labels(str(dataset)))
         found = np.full((len(rows), len(columns)), 1 / len(columns))
         if calls.allow(ENCODER, [key, passes], steps + len(rows) * max(1, passes), max_calls):
-            network, pairs = _trained(model, str(dataset), folder), _pairs(rows)
-            runs = [network.logits(pairs, seed).double() for seed in range(passes) or [None]]
-            found = softmax(np.stack(runs), axis=-1).mean(axis=0)
+            logits = _logits(model, str(dataset), rows, folder, passes)
+            found = softmax(logits, axis=-1).mean(axis=0)
         parts.append(pd.DataFrame(found.round(6), rows.index, columns))
     return pd.concat(parts).loc[examples.index].assign(truncated=False, failure="")
 

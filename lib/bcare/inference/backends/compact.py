@@ -1,21 +1,25 @@
 """The back end of the compact verifiers: int8 on a CPU, and half precision on a GPU."""
 
 import ctypes
-import functools
+import itertools
 import platform
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
 from typing import Any
 
-import peft
 import torch
-from torch import nn
+import transformers
+from torch import Tensor, nn
 
+from bcare import paths
 from bcare.errors import UserError
 from bcare.inference import adapters, prompts
 from bcare.inference.adapters import Adapter
-from bcare.inference.backends import batching, checkpoints, deberta, distilling, local
-from bcare.inference.backends.int8_products import through_int8
+from bcare.inference.backends import checkpoints, deberta, decoding, encoding, local
+from bcare.inference.backends.checkpoints import Checkpoint
+from bcare.inference.cache import digest
 from bcare.inference.calls import Reply, Request, Score
 
 # Texts that are tokenized and sorted together, and whose ids are in memory at once.
@@ -38,25 +42,27 @@ class CompactModel(local.LocalModel):
         return {"adapter": self.adapter.version, "precision": self.precision}
 
     @property
-    def network(self) -> deberta.Pass:
+    def network(self) -> deberta.Pass | deberta.Int8Pass:
         return local.resident(_network, self.adapter, self.precision, local.device())
 
     def answer(self, requests: Sequence[Request]) -> Iterator[dict[int, Reply]]:
         """Replies, a few seconds' worth at a time."""
-        for request in requests:
-            if not isinstance(request, Score) or set(request.options) - set(self.adapter.labels):
-                raise UserError(
-                    f"{self.name} only rates the evidence for {', '.join(self.adapter.labels)}, "
-                    "and cannot be asked anything else: name a language model."
-                )
+        labels = self.adapter.labels
+        if any(not isinstance(x, Score) or set(x.options) - set(labels) for x in requests):
+            raise UserError(
+                f"{self.name} only rates the evidence for {', '.join(labels)}, and cannot be "
+                "asked anything else: name a language model."
+            )
         network, done, start = self.network, {}, time.perf_counter()
         for first in range(0, len(requests), _CHUNK):
             asked: Sequence[Any] = requests[first : first + _CHUNK]
-            ids, cut = zip(*token_ids(self.checkpoint, asked), strict=True)
-            for batch, rows in _logprobs(network, ids, self.precision):
-                for i, row in zip(batch, rows, strict=True):
-                    logprobs = [row[self.adapter.labels.index(x)] for x in asked[i].options]
-                    done[first + i] = {"logprobs": logprobs, "truncated": cut[i]}
+            ids = _token_ids(self.checkpoint, asked)
+            for i, logits in _logits(network, ids):
+                row = nn.functional.logsigmoid(logits.float()).tolist()
+                done[first + i] = {
+                    "logprobs": [row[labels.index(option)] for option in asked[i].options],
+                    "truncated": len(ids[i]) == self.encoder.context,
+                }
                 if time.perf_counter() - start > _SAVE_SECONDS:
                     yield _timed(done, start)
                     _return_memory()
@@ -75,88 +81,100 @@ def _timed(replies: dict[int, Reply], start: float) -> dict[int, Reply]:
     return {i: reply | {"seconds": seconds} for i, reply in replies.items()}
 
 
-def token_ids(
-    encoder: checkpoints.Checkpoint, requests: Sequence[Request]
-) -> list[tuple[list[int], bool]]:
-    """Each request's token ids, and whether its text was cut to fit."""
-    reader = local.LocalModel(encoder).encoder
-    texts, claims = ([getattr(x.prompt, part) for x in requests] for part in ("text", "lead"))
-    pairs = reader.tokenizer(
-        texts, claims, truncation=True, max_length=reader.context, split_special_tokens=True
-    )
-    return [(ids, len(ids) == reader.context) for ids in pairs["input_ids"]]
+def _token_ids(encoder: Checkpoint, requests: Sequence[Request]) -> list[list[int]]:
+    reader = local.encoder(encoder)
+    texts = encoding.as_text(reader.tokenizer, [each.prompt.text for each in requests])
+    claims = encoding.as_text(reader.tokenizer, [each.prompt.lead for each in requests])
+    found = reader.tokenizer(texts, claims, truncation=True, max_length=reader.context)
+    return list(found["input_ids"])
 
 
-def pairs(
-    encoder: checkpoints.Checkpoint, targets: Iterable[str], texts: Iterable[str]
-) -> list[list[int]]:
+def pairs(encoder: Checkpoint, targets: Iterable[str], texts: Iterable[str]) -> list[list[int]]:
     """The token ids of each target with its text, as a verifier reads them."""
     asked = [adapters.profile(*each, ()) for each in zip(targets, texts, strict=True)]
-    return [ids for ids, _ in token_ids(encoder, asked)]
+    return _token_ids(encoder, asked)
 
 
-def _logprobs(
-    network: deberta.Pass, ids: Sequence[list[int]], precision: str
-) -> Iterator[tuple[list[int], list[list[float]]]]:
-    """Batches of positions, each with its rows of log-probabilities."""
-    place = local.device()
+def _logits(network: Any, ids: Sequence[list[int]]) -> Iterator[tuple[int, Tensor]]:
+    if isinstance(network, deberta.Int8Pass):
+        return enumerate(side_by_side(network, ids))
 
     @torch.inference_mode()
-    def work(batch: list[int]) -> tuple[list[int], list[list[float]]]:
-        logits = network(*deberta.padded_ids([ids[i] for i in batch], place))
-        return batch, nn.functional.logsigmoid(logits.float()).tolist()
+    def work(batch: list[int]) -> Iterator[tuple[int, Tensor]]:
+        return zip(batch, network([ids[i] for i in batch]).cpu(), strict=True)
+
+    order = sorted(range(len(ids)), key=lambda i: -len(ids[i]))
+    tokens = decoding.batch_tokens(local.device())
+    return itertools.chain.from_iterable(
+        local.batched(order, lambda i: tokens // len(ids[i]), work)
+    )
+
+
+def side_by_side(work: Callable[[list[int]], Any], ids: Sequence[list[int]]) -> Iterator[Any]:
+    """`work` on each text, in order, a core to each.
+
+    int8 magnifies the least change in rounding, so no text shares a batch with another.
+    """
+    with ThreadPool(torch.get_num_threads()) as pool:
+        yield from pool.imap(work, ids)
+
+
+def classifier(encoder: Checkpoint, outputs: int) -> Any:
+    """An entailment encoder with a new head, whose first output starts as the entailment's."""
+    module = local.load(transformers.AutoModelForSequenceClassification, encoder, dtype="auto")
+    module.name_or_path = encoder.name  # a saved adapter names it
+    # The word embeddings are over half of the weights, and stay as they are stored.
+    words, module.deberta.embeddings.word_embeddings = module.get_input_embeddings(), None
+    module.float().set_input_embeddings(words)
+    old, new = module.classifier, nn.Linear(module.classifier.in_features, outputs)
+    with torch.no_grad():
+        new.weight.zero_()[0] = (old.weight[0] - old.weight[1]) / 4
+        new.bias.zero_()
+    module.classifier = new
+    return module.eval()
+
+
+def adapted(encoder: Checkpoint, outputs: int, folder: Path) -> Any:
+    """The encoder under the adapter that is saved in `folder`."""
+    with checkpoints.extra():
+        import peft  # slow, and not needed once an adapter has been quantised
+
+    return peft.PeftModel.from_pretrained(classifier(encoder, outputs), folder, torch_device="cpu")
+
+
+def quantise(encoder: Checkpoint, module: Any, folder: Path) -> None:
+    """Write a classifier in int8, fitted to a few fixed texts."""
+    texts, targets, _ = zip(*prompts.DEMONSTRATIONS, strict=True)
+    deberta.quantise(module, pairs(encoder, targets, texts), folder)
+
+
+@torch.no_grad()
+def _network(adapter: Adapter, precision: str, place: str) -> deberta.Pass | deberta.Int8Pass:
+    encoder = checkpoints.resolve(adapter.encoder)
+
+    def merged() -> Any:
+        return adapted(encoder, len(adapter.labels), adapter.folder).merge_and_unload().eval()
 
     if precision != "int8":
-        order = sorted(range(len(ids)), key=lambda i: -len(ids[i]))
-        tokens = batching.BATCH_TOKENS * batching.scale(place)
-        yield from batching.run(order, lambda i: tokens // len(ids[i]), work)
-        return
-    # int8 magnifies the least change in rounding, so each thread reads one text at a time.
-    yield from batching.side_by_side(work, ([i] for i in range(len(ids))))
+        return deberta.Pass(merged().to(place, getattr(torch, precision)))
+    version = digest([adapter.version, encoder.version, deberta.INT8_VERSION])[:40]
+    return local.converted(
+        adapter.name, version, lambda draft: quantise(encoder, merged(), draft), deberta.Int8Pass
+    )
 
 
-@torch.no_grad()
-def _network(adapter: Adapter, precision: str, place: str) -> deberta.Pass:
-    encoder = checkpoints.resolve(adapter.encoder)
-    module = distilling.classifier(encoder, len(adapter.labels))
-    module = peft.PeftModel.from_pretrained(module, adapter.folder, torch_device="cpu")
-    module = module.merge_and_unload().eval().to(place)
-    network = deberta.Pass(module if precision == "int8" else _cast(module, precision))
-    network.fix()
-    if precision == "int8":
-        _quantise(network, encoder)
-    return network
-
-
-def rounded(encoder: checkpoints.Checkpoint) -> deberta.Pass:
-    """The bare encoder in int8, so that an adapter in training meets its rounding."""
-    network = deberta.Pass(distilling.classifier(encoder, 1).eval())
-    network.fix()
-    _quantise(network, encoder)
-    return network
-
-
-def _cast(module: Any, precision: str) -> Any:
-    return module if precision == "float32" else module.to(getattr(torch, precision))
-
-
-@torch.no_grad()
-def _quantise(network: deberta.Pass, encoder: checkpoints.Checkpoint) -> None:
-    """Reroute each layer's products, from what they are given for a few fixed texts."""
-    texts, targets, _ = zip(*prompts.DEMONSTRATIONS, strict=True)
-    states = [network.embed(torch.tensor([ids])) for ids in pairs(encoder, targets, texts)]
-    for depth, block in enumerate(network.layers):
-        seen: dict[Any, list[Any]] = {x: [] for x in block.modules() if type(x) is nn.Linear}
-        hooks = [x.register_forward_pre_hook(functools.partial(_note, seen)) for x in seen]
-        states = [
-            network.through(each, torch.ones(each.shape[:2], dtype=bool), range(depth, depth + 1))
-            for each in states
-        ]
-        for (layer, inputs), hook in zip(seen.items(), hooks, strict=True):
-            hook.remove()
-            layer.forward = through_int8(layer, torch.cat(inputs))
-            layer.weight = None
-
-
-def _note(seen: dict[Any, list[Any]], layer: nn.Module, inputs: tuple[Any, ...]) -> None:
-    seen[layer].append(inputs[0][0])
+def seconds(adapter: Adapter, texts: Sequence[str]) -> float:
+    """About how long this processor needs for these texts, from its speed on one small layer."""
+    config = local.load(transformers.AutoConfig, checkpoints.resolve(adapter.encoder))
+    depth = config.num_hidden_layers
+    config.update({"num_hidden_layers": 1, "vocab_size": 1})
+    module = transformers.DebertaV2ForSequenceClassification(config).eval()
+    with paths.draft_folder(paths.work()) as draft:
+        deberta.quantise(module, [[0]], draft)
+        network, ids = deberta.Int8Pass(draft), [[0] * 50] * 20 * torch.get_num_threads()
+        start = time.perf_counter()
+        list(side_by_side(lambda each: network.lower(each, 1), ids))
+        per_token = depth * (time.perf_counter() - start) / sum(map(len, ids))
+    # A token is about 4.3 characters of English, and the claim about the target adds 14.
+    tokens = sum(min(14 + len(text) / 4.3, config.max_position_embeddings) for text in texts)
+    return float(tokens * per_token)

@@ -1,11 +1,13 @@
-"""Requests as chat-completion bodies, and what can be read from the answers. No network."""
+"""Requests as chat-completion bodies that a server takes, and its answers as replies."""
 
 import json
 import math
+import os
 import re
 from collections.abc import Sequence
 from typing import Any
 
+from bcare.errors import UserError
 from bcare.inference import ratings
 from bcare.inference.cache import digest
 from bcare.inference.calls import Generate, Reply, Request, Score, Trace
@@ -19,6 +21,27 @@ ZERO = -9999
 UNCLEAR_SHARE = 0.01
 # No server's context holds fewer words, so a shorter prompt is never cut.
 SMALLEST_CONTEXT = 1000
+# The tokens allowed to a model that reasons before it answers.
+ROOM = 4096
+_REFUSAL = re.compile(
+    r"unsupported|not support|unknown|unrecogni[sz]ed|cannot both|not permitted|not allowed|"
+    r"not enabled|unavailable|deprecated|less than|greater than|must be|invalid value",
+    re.IGNORECASE,
+)
+# What a refused field becomes, where None leaves it out. Of two that clash, the first gives way.
+_INSTEAD: dict[str, dict[str, Any]] = {
+    "top_k": {"top_k": None},
+    "min_p": {"min_p": None},
+    "top_p": {"top_p": None},
+    "seed": {"seed": None},
+    "temperature": {"temperature": None},
+    "max_tokens": {"max_tokens": None, "max_completion_tokens": ROOM},
+    "top_logprobs": {"top_logprobs": 5},
+    "logprobs": {"logprobs": None, "top_logprobs": None},
+    "response_format": {"response_format": None},
+}
+# OpenRouter's refusal, which names no field.
+NO_PROVIDER = re.compile(r"No endpoints found that (can handle|support)")
 
 
 class Unusable(Exception):
@@ -65,6 +88,33 @@ def bodies(model: str, request: Request) -> list[dict[str, Any]]:
     return [body | {"seed": seed} for seed in seeds]
 
 
+def own_fields() -> dict[str, Any]:
+    """The fields in `BCARE_FIELDS`, which every request gets. A null removes one."""
+    try:
+        fields = json.loads(os.environ.get("BCARE_FIELDS", "").strip() or "{}")
+    except ValueError:
+        fields = None
+    if not isinstance(fields, dict) or {"model", "messages"} & set(fields):
+        raise UserError(
+            'BCARE_FIELDS must be a JSON object, such as {"reasoning_effort": "low", "seed": '
+            "null}, without the model and the messages."
+        )
+    return fields
+
+
+def cures(sent: dict[str, Any], reason: str) -> list[dict[str, Any]]:
+    """The changes to a body's fields that might overcome this refusal, the likeliest first."""
+    possible = {
+        name: change
+        for name, change in _INSTEAD.items()
+        if name in sent and any(sent.get(field) != value for field, value in change.items())
+    }
+    if NO_PROVIDER.search(reason):
+        return list(possible.values())
+    named = [x for name, x in possible.items() if re.search(rf"\b{name}\b", reason, re.IGNORECASE)]
+    return named[:1] if _REFUSAL.search(reason) else []
+
+
 def _portable(schema: str) -> dict[str, Any]:
     """A rating's schema without bounds, which some servers refuse. Replies are checked anyway."""
     found: dict[str, Any] = json.loads(schema)
@@ -75,7 +125,7 @@ def _portable(schema: str) -> dict[str, Any]:
     return found
 
 
-def read(request: Request, completion: Any, budget: int | None = None) -> Reply:
+def read(request: Request, completion: Any, budget: int | None) -> Reply:
     """One completion as a reply, in which every value but `truncated` is a list.
 
     The reply keeps the raw answer in `texts`, and who gave it in `served_by`.
@@ -95,7 +145,6 @@ def read(request: Request, completion: Any, budget: int | None = None) -> Reply:
     except Unusable as error:
         if ending != "length" or not error.retry:
             raise
-        budget = budget or (LABEL_TOKENS if isinstance(request, Score) else request.max_tokens)
         raise Spent(
             f"the model used its budget of {budget} tokens without finishing an answer, as one "
             "that reasons first will"
@@ -103,13 +152,9 @@ def read(request: Request, completion: Any, budget: int | None = None) -> Reply:
     source = [dig(completion, "model"), dig(completion, "provider")]
     # Ollama cuts a long prompt silently, and then counts fewer tokens than the prompt has words.
     counted, words = dig(completion, "usage", "prompt_tokens"), len(request.prompt.message.split())
-    return found | {
-        "texts": [text],
-        "served_by": [" at ".join(str(each) for each in source if each)],
-        "truncated": type(counted) is int
-        and words > max(counted, SMALLEST_CONTEXT)
-        and counted > 0,
-    }
+    is_cut = type(counted) is int and counted > 0 and words > max(counted, SMALLEST_CONTEXT)
+    served_by = " at ".join(str(each) for each in source if each)
+    return found | {"texts": [text], "served_by": [served_by], "truncated": is_cut}
 
 
 def merged(samples: Sequence[Reply]) -> Reply:

@@ -1,76 +1,65 @@
-"""A DeBERTa-v3 classifier's forward pass, cut to what a short text needs.
+"""A DeBERTa-v3 classifier's forward pass, cut to what a short text needs: in floats, and in int8.
 
-The weights and modules are transformers'. Its own pass scores every token against all 512
-relative positions, in every layer. This one takes only the distances that occur, and in the last
-layer only the first token, which is all that the head reads.
-In training it drops hidden units as transformers does, but no attention weights.
+transformers' own pass scores every token against all 512 relative positions, in every layer. These
+take only the distances that occur, and in the last layer only the first token, which is all that
+the head reads.
 """
 
+import functools
+from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnxruntime
 import torch
+from onnx import numpy_helper, parser
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
+from transformers import DebertaV2Config
 from transformers.models.deberta_v2.modeling_deberta_v2 import make_log_bucket_position
 
 
-def padded(rows: Sequence[Tensor], device: Any) -> tuple[Tensor, Tensor]:
-    """Rows of states as one batch, and a mask that is true for what is not padding."""
+def padded(rows: Sequence[Any], device: Any) -> tuple[Tensor, Tensor]:
+    """Rows of token ids or of states as one batch, and a mask that is false for padding."""
     lengths = torch.tensor([len(each) for each in rows])
     mask = torch.arange(int(lengths.max())) < lengths[:, None]
-    return pad_sequence(list(rows), batch_first=True).to(device), mask.to(device)
+    batch = pad_sequence(list(map(torch.as_tensor, rows)), batch_first=True)
+    return batch.to(device), mask.to(device)
 
 
-def padded_ids(rows: Sequence[list[int]], device: Any) -> tuple[Tensor, Tensor]:
-    """`padded`, for lists of token ids."""
-    lengths = np.array([len(each) for each in rows])
-    mask = np.arange(lengths.max()) < lengths[:, None]
-    ids = np.zeros(mask.shape, np.int64)
-    ids[mask] = np.concatenate(rows)
-    return torch.from_numpy(ids).to(device), torch.from_numpy(mask).to(device)
+def _positions(config: Any, width: int) -> tuple[Tensor, Tensor]:
+    """The embedding's row for each distance in a text, and each pair of tokens' distance."""
+    span, places = config.position_buckets, torch.arange(width)
+    buckets = make_log_bucket_position(
+        torch.arange(1 - width, width), span, config.max_position_embeddings
+    )
+    return (buckets.long() + span).clamp(0, 2 * span - 1), places[:, None] - places + width - 1
 
 
 class Pass:
-    """Runs a `DebertaV2ForSequenceClassification`, whole or between two of its layers."""
+    """Runs a `DebertaV2ForSequenceClassification`, whole or between two of its layers.
+
+    In training it drops hidden units as transformers does, but no attention weights.
+    """
 
     def __init__(self, module: Any) -> None:
         self.module, self.layers = module, module.deberta.encoder.layer
-        self._positions = module.deberta.encoder.get_rel_embedding().detach()
-        self._projected: list[tuple[Tensor, Tensor]] = []
-
-    @torch.no_grad()
-    def fix(self) -> None:
-        """Project the positions once, for a network that will not be trained any more."""
-        self._projected = [self._project(layer, self._positions) for layer in self.layers]
-
-    def _project(self, layer: Any, positions: Tensor) -> tuple[Tensor, Tensor]:
-        attention = layer.attention.self
-        return attention.query_proj(positions), attention.key_proj(positions)
+        self.positions = module.deberta.encoder.get_rel_embedding().detach()
 
     def embed(self, ids: Tensor) -> Tensor:
         """The states that enter the first layer."""
         embeddings = self.module.deberta.embeddings
-        return embeddings.LayerNorm(embeddings.word_embeddings(ids).to(self._positions.dtype))
+        return embeddings.LayerNorm(embeddings.word_embeddings(ids).to(self.positions.dtype))
 
     def through(self, states: Tensor, mask: Tensor, layers: range) -> Tensor:
         """The states after these layers. After the last, only the first token's."""
-        config, width = self.module.config, states.shape[1]
-        distances = torch.arange(1 - width, width, device=states.device)
-        span, longest = config.position_buckets, config.max_position_embeddings
-        near = (make_log_bucket_position(distances, span, longest).long() + span).clamp(
-            0, 2 * span - 1
-        )
+        near, pairs = (x.to(states.device) for x in _positions(self.module.config, states.shape[1]))
         for depth in layers:
             layer = self.layers[depth]
-            positions = (
-                [each[near] for each in self._projected[depth]]
-                if self._projected
-                else self._project(layer, self._positions[near])
-            )
             asking = states[:, :1] if depth == len(self.layers) - 1 else states
-            read = _attend(layer.attention.self, asking, states, mask, *positions)
+            read = _attend(layer.attention.self, asking, states, mask, self.positions[near], pairs)
             states = _added(layer.attention.output, read, asking)
             states = _added(layer.output, layer.intermediate(states), states)
         return states
@@ -79,30 +68,216 @@ class Pass:
         """The logits, from the last layer's states."""
         return self.module.classifier(self.module.pooler(states))
 
-    def __call__(self, ids: Tensor, mask: Tensor) -> Tensor:
-        return self.head(self.through(self.embed(ids), mask, range(len(self.layers))))
+    def __call__(self, ids: Sequence[list[int]]) -> Tensor:
+        batch, mask = padded(ids, self.module.device)
+        return self.head(self.through(self.embed(batch), mask, range(len(self.layers))))
 
 
 def _added(block: Any, update: Tensor, states: Tensor) -> Tensor:
     return block.LayerNorm(block.dropout(block.dense(update)) + states)
 
 
+def _heads(attention: Any, values: Tensor) -> Tensor:
+    return values.unflatten(-1, (attention.num_attention_heads, -1)).transpose(-2, -3)
+
+
 def _attend(
-    attention: Any, asking: Tensor, states: Tensor, mask: Tensor, by_query: Tensor, by_key: Tensor
+    attention: Any, asking: Tensor, states: Tensor, mask: Tensor, positions: Tensor, pairs: Tensor
 ) -> Tensor:
     """Disentangled attention: content to content, content to distance, and distance to content."""
-
-    def heads(values: Tensor) -> Tensor:
-        return values.unflatten(-1, (attention.num_attention_heads, -1)).transpose(-2, -3)
-
+    heads = functools.partial(_heads, attention)
+    by_query, by_key = heads(attention.query_proj(positions)), heads(attention.key_proj(positions))
     query, key = heads(attention.query_proj(asking)), heads(attention.key_proj(states))
-    places = torch.arange(states.shape[1], device=states.device)
-    distance = places[: asking.shape[1], None] - places + len(places) - 1
-    shape = (*query.shape[:2], -1, -1)
-    bias = (query @ heads(by_key).mT).gather(-1, distance.expand(shape))
-    bias = bias + (key @ heads(by_query).mT).gather(-1, distance.T.expand(shape)).mT
+    distance, shape = pairs[: asking.shape[1]], (*query.shape[:2], -1, -1)
+    bias = (query @ by_key.mT).gather(-1, distance.expand(shape))
+    bias = bias + (key @ by_query.mT).gather(-1, distance.T.expand(shape)).mT
     scale = (3 * query.shape[-1]) ** -0.5
     bias = (bias * scale).masked_fill(~mask[:, None, None], -torch.inf)
     value = heads(attention.value_proj(states))
     read = nn.functional.scaled_dot_product_attention(query, key, value, bias, scale=scale)
     return read.transpose(1, 2).flatten(2)
+
+
+# The int8 pass is a chain of ONNX graphs, for one text: the embedding, each layer and the head.
+_GRAPH = """<ir_version: 9, opset_import: ["" : 18, "com.microsoft" : 1]>
+step ({inputs}) => (float[] y)
+<int64[1] first = {{0}}, int64[1] last = {{1}}, int64[4] one_more = {{0, 0, 0, 1}},
+ float one = {{1.0}}, float step = {{0.007874016}}, float tiny = {{1e-12}}, uint8 zero = {{128}}>
+{{ {body} }}"""
+_EMBED = "y = LayerNormalization<epsilon = {epsilon}>(x, weight, bias)"
+_HEAD = """
+    dense = Gemm<transB = 1>(x, dense_weight, dense_bias)
+    pooled = com.microsoft.Gelu(dense)
+    y = Gemm<transB = 1>(pooled, weight, bias)
+"""
+# `@` stands for the product's name. Each token has its own scale.
+_PRODUCT = """
+    @_centred = Sub({x}, @_mean)
+    @_tame = Mul(@_centred, @_is_tame)
+    @_size = Abs(@_tame)
+    @_most = ReduceMax(@_size, last)
+    @_scale = Max(@_most, tiny)
+    @_unit = Div(@_tame, @_scale)
+    @_whole = QuantizeLinear(@_unit, step, zero)
+    @_sums = com.microsoft.MatMulIntegerToFloat(@_whole, @_weight, step, @_steps, zero)
+    @_scaled = Mul(@_sums, @_scale)
+    @_outliers = Gather<axis = 1>(@_centred, @_wild)
+    @_exact = Pad(@_outliers, one_more, one)
+    @ = Gemm(@_exact, @_wild_weight_and_bias, @_scaled)
+"""
+_LAYER = """
+    asking = Slice(x, first, asked)
+    {query} {key} {value}
+    q_split = Reshape(query, split)
+    k_split = Reshape(key, split)
+    v_split = Reshape(value, split)
+    q = Transpose<perm = [1, 0, 2]>(q_split)
+    k = Transpose<perm = [1, 0, 2]>(k_split)
+    v = Transpose<perm = [1, 0, 2]>(v_split)
+    near_key = Gather<axis = 1>(by_key, near)
+    near_query = Gather<axis = 1>(by_query, near)
+    content = com.microsoft.FusedMatMul<transB = 1, alpha = {scale}>(q, k)
+    q_near = com.microsoft.FusedMatMul<transB = 1, alpha = {scale}>(q, near_key)
+    k_near = com.microsoft.FusedMatMul<transB = 1, alpha = {scale}>(k, near_query)
+    to_distance = GatherElements<axis = 2>(q_near, from_query)
+    k_distance = GatherElements<axis = 2>(k_near, from_key)
+    to_content = Transpose<perm = [0, 2, 1]>(k_distance)
+    scores = Sum(content, to_distance, to_content)
+    weights = Softmax(scores)
+    read_heads = MatMul(weights, v)
+    read_split = Transpose<perm = [1, 0, 2]>(read_heads)
+    read = Flatten(read_split)
+    {update}
+    attended = Add(update, asking)
+    middle = LayerNormalization<epsilon = {epsilon}>(attended, middle_weight, middle_bias)
+    {up}
+    active = com.microsoft.Gelu(up)
+    {down}
+    total = Add(down, middle)
+    y = LayerNormalization<epsilon = {epsilon}>(total, y_weight, y_bias)
+"""
+_LAYER_INPUTS = "float[] x, int64[1] asked, int64[] near, int32[] from_query, int32[] from_key"
+# Each of a layer's products: its module, and what it reads.
+_PRODUCTS = {
+    "query": ("attention.self.query_proj", "asking"),
+    "key": ("attention.self.key_proj", "x"),
+    "value": ("attention.self.value_proj", "x"),
+    "update": ("attention.output.dense", "read"),
+    "up": ("intermediate.dense", "middle"),
+    "down": ("output.dense", "active"),
+}
+# With weights of seven bits, AVX2's sums of two products cannot overflow.
+_LARGEST = 63
+_WILD = 16
+# Stored graphs are kept under this number. Raise it when they change.
+INT8_VERSION = 1
+
+
+def _graph(inputs: str, body: str, constants: dict[str, Tensor]) -> bytes:
+    model = parser.parse_model(_GRAPH.format(inputs=inputs, body=body))
+    model.graph.initializer.extend(
+        numpy_helper.from_array(values.detach().numpy(), name) for name, values in constants.items()
+    )
+    return bytes(model.SerializeToString())
+
+
+def _named(module: nn.Module, prefix: str = "") -> dict[str, Tensor]:
+    return {prefix + name: values for name, values in module.named_parameters()}
+
+
+def _product(name: str, layer: nn.Linear, sample: Tensor) -> dict[str, Tensor]:
+    """The constants of `_PRODUCT`. `sample` holds some of the layer's inputs, one per row.
+
+    A few of DeBERTa's inputs are a hundred times the rest, and would leave those no digits. So
+    the inputs' means, and the inputs that stray furthest from them, stay in float32.
+    """
+    weight, mean = layer.weight.T, sample.mean(dim=0)
+    wild = (sample - mean).abs().amax(dim=0).topk(_WILD).indices
+    is_tame = torch.ones(len(mean)).index_fill(0, wild, 0)
+    tame = weight * is_tame[:, None]
+    steps = tame.abs().amax(dim=0).clamp(min=1e-12) / _LARGEST
+    constants = {
+        "mean": mean,
+        "is_tame": is_tame,
+        "weight": (tame / steps).round().to(torch.int8),
+        "steps": steps,
+        "wild": wild,
+        "wild_weight_and_bias": torch.vstack([weight[wild], layer.bias + mean @ weight]),
+    }
+    return {f"{name}_{part}": values for part, values in constants.items()}
+
+
+def _layer(network: Pass, layer: Any, seen: dict[Any, list[Tensor]]) -> bytes:
+    attention, parts = layer.attention.self, {}
+    constants = _named(layer.attention.output.LayerNorm, "middle_")
+    constants |= _named(layer.output.LayerNorm, "y_")
+    for name, (path, source) in _PRODUCTS.items():
+        linear = layer.get_submodule(path)
+        constants |= _product(name, linear, torch.cat(seen.pop(linear)))
+        parts[name] = _PRODUCT.replace("@", name).format(x=source)
+    constants["by_query"] = _heads(attention, attention.query_proj(network.positions))
+    constants["by_key"] = _heads(attention, attention.key_proj(network.positions))
+    heads, _, size = constants["by_key"].shape
+    constants["split"] = torch.tensor([0, heads, size])
+    body = _LAYER.format(scale=(3 * size) ** -0.5, epsilon=layer.output.LayerNorm.eps, **parts)
+    return _graph(_LAYER_INPUTS, body, constants)
+
+
+@torch.no_grad()
+def quantise(module: Any, samples: Sequence[list[int]], folder: Path) -> None:
+    """Write a float32 classifier for `Int8Pass`, from what it makes of a few texts' token ids."""
+    network, seen = Pass(module), defaultdict(list)
+
+    def note(linear: nn.Linear, inputs: tuple[Tensor]) -> None:
+        if inputs[0].ndim == 3:  # a text's tokens, and not the positions
+            seen[linear].append(inputs[0][0])
+
+    for each in network.layers.modules():
+        if type(each) is nn.Linear:
+            each.register_forward_pre_hook(note)
+    embeddings = module.deberta.embeddings
+    module.config.save_pretrained(folder)
+    np.save(folder / "words.npy", embeddings.word_embeddings.weight.detach().numpy())
+    body = _EMBED.format(epsilon=embeddings.LayerNorm.eps)
+    (folder / "embed.onnx").write_bytes(_graph("float[] x", body, _named(embeddings.LayerNorm)))
+    states = [network.embed(torch.tensor([ids])) for ids in samples]
+    masks = [torch.ones(1, len(ids), dtype=torch.bool) for ids in samples]
+    for depth, layer in enumerate(network.layers):
+        step = functools.partial(network.through, layers=range(depth, depth + 1))
+        states = list(map(step, states, masks))
+        (folder / f"{depth}.onnx").write_bytes(_layer(network, layer, seen))
+    constants = _named(module.pooler.dense, "dense_") | _named(module.classifier)
+    (folder / "head.onnx").write_bytes(_graph("float[] x", _HEAD, constants))
+
+
+class Int8Pass:
+    """Runs what `quantise` wrote, on one text and one thread. Several threads may share it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._config = DebertaV2Config.from_pretrained(folder)
+        self._words = np.load(folder / "words.npy", mmap_mode="r")
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 3
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        self._embed, self._head, *self._layers = (
+            onnxruntime.InferenceSession(folder / f"{x}.onnx", options, ["CPUExecutionProvider"])
+            for x in ("embed", "head", *range(self._config.num_hidden_layers))
+        )
+
+    def _through(self, states: np.ndarray, layers: Sequence[Any], asked: int) -> np.ndarray:
+        near, pairs = (each.numpy() for each in _positions(self._config, len(states)))
+        distance, heads = pairs[:asked].astype(np.int32), (self._config.num_attention_heads, 1, 1)
+        inputs = {"asked": np.array([asked]), "near": near}
+        inputs |= {"from_query": np.tile(distance, heads), "from_key": np.tile(distance.T, heads)}
+        for layer in layers:
+            (states,) = layer.run(None, inputs | {"x": states})
+        return states
+
+    def lower(self, ids: list[int], layers: int) -> np.ndarray:
+        """A text's states after the lowest `layers`."""
+        (states,) = self._embed.run(None, {"x": self._words[ids].astype(np.float32)})
+        return self._through(states, self._layers[:layers], len(ids))
+
+    def __call__(self, ids: list[int]) -> Tensor:
+        first = self._through(self.lower(ids, len(self._layers) - 1), self._layers[-1:], 1)
+        return torch.from_numpy(self._head.run(None, {"x": first})[0][0])

@@ -1,4 +1,4 @@
-"""Teacher forcing and sampling with a transformers network, causal or sequence-to-sequence."""
+"""Scoring and sampling with a network: causal, sequence-to-sequence or a classifier of pairs."""
 
 import copy
 import functools
@@ -6,16 +6,28 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, takewhile
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
+from scipy.special import log_softmax
 from transformers import TopPLogitsWarper
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
-from bcare.inference.backends.batching import BATCH_TOKENS as BATCH_TOKENS
-from bcare.inference.backends.batching import scale
+from bcare.errors import UserError
 from bcare.inference.calls import Generate, Trace
+
+# Tokens in a batch, counting a shared prefix once per sequence, since its cache is copied.
+BATCH_TOKENS = 3072
+# Enough prompts that CTranslate2 reads the decoder's weights once for many.
+_INT8_BATCH = 16
+
+
+def batch_tokens(device: torch.device | str) -> int:
+    """The tokens that a device's batch starts with: a CPU's, for every 5 GB of a GPU's memory."""
+    if torch.device(device).type != "cuda":
+        return BATCH_TOKENS
+    return BATCH_TOKENS * max(1, int(torch.cuda.get_device_properties(device).total_memory // 5e9))
 
 
 @dataclass
@@ -50,7 +62,7 @@ class Network:
         window = getattr(self.module.config.get_text_config(), "sliding_window", None)
         if window and 2 * tokens > window:
             return 1
-        return max(1, BATCH_TOKENS * scale(self.module.device) // tokens)
+        return batch_tokens(self.module.device) // tokens
 
     def _tensor(self, values: Any) -> torch.Tensor:
         return torch.from_numpy(np.array(values, dtype=np.int64)).to(self.module.device)
@@ -141,15 +153,8 @@ class Network:
                 live = [(slot, i, k) for slot, (_, i, k) in enumerate(live)]
         return totals
 
-    def generate(
-        self, contexts: list[list[int]], shared: list[int], how: Generate, seeds: list[int]
-    ) -> list[list[tuple[list[int], float]]]:
-        """For each context, `how.samples` pairs of token ids and their summed log-probability."""
-        drawn = self.trace(contexts, shared, how, seeds)
-        return [[(each.ids, sum(each.logprobs)) for each in answers] for answers in drawn]
-
     @torch.inference_mode()
-    def trace(
+    def generate(
         self,
         contexts: list[list[int]],
         shared: list[int],
@@ -269,3 +274,65 @@ def _chooser(logprobs: torch.Tensor, how: Generate) -> Callable[[torch.Generator
         logits = nucleus(None, logits)
     weights = logits[0].softmax(-1)
     return lambda generator: int(torch.multinomial(weights, 1, generator=generator))
+
+
+class PairNetwork:
+    """Runs a batch of encoded pairs."""
+
+    def __init__(self, module: Any, tokenizer: Any) -> None:
+        self.module, self.tokenizer = module, tokenizer
+
+    def batch_size(self, tokens: int) -> int:
+        """How many pairs of this many tokens to run together."""
+        return batch_tokens(self.module.device) // tokens
+
+    @torch.inference_mode()
+    def score(
+        self, contexts: list[list[Any]], shared: list[int], options: list[list[int]]
+    ) -> list[list[float]]:
+        """Each option's log-probability for each pair."""
+        names, width = self.tokenizer.model_input_names, max(map(len, contexts))
+        padding = tuple(self.tokenizer.pad_token_id if x == "input_ids" else 0 for x in names)
+        inputs = torch.from_numpy(np.array([x + [padding] * (width - len(x)) for x in contexts]))
+        batch = dict(zip(names, inputs.to(self.module.device).permute(2, 0, 1), strict=True))
+        logprobs = self.module(**batch).logits.float().log_softmax(dim=-1)
+        return list(logprobs[:, [label for (label,) in options]].tolist())
+
+    def generate(self, *request: Any) -> NoReturn:
+        raise UserError(
+            f"{self.tokenizer.name_or_path} only classifies pairs of texts and cannot write an "
+            "answer: name a language model."
+        )
+
+
+class Int8Network:
+    """Teacher forcing for a T5 model in int8, through CTranslate2, with one batch per thread."""
+
+    def __init__(self, translator: Any, tokenizer: Any) -> None:
+        self._model, self._tokens = translator, tokenizer.convert_ids_to_tokens
+
+    def batch_size(self, tokens: int) -> int:
+        """How many requests to hand over at once: enough to keep every thread busy."""
+        return _INT8_BATCH * (2 * self._model.num_translators - 1)
+
+    def score(
+        self, contexts: list[list[int]], shared: list[int], options: list[list[int]]
+    ) -> list[list[float]]:
+        """Each option's summed log-probabilities. An encoder cannot reuse `shared`."""
+        sources = [self._tokens(each) for each in contexts]
+        limits = {"max_batch_size": _INT8_BATCH, "max_input_length": 0}
+        if all(len(option) == 1 for option in options):
+            # One decoder step rates every option, so the encoder runs once.
+            results = self._model.translate_batch(
+                sources, beam_size=1, min_decoding_length=0, max_decoding_length=1,
+                return_logits_vocab=True, **limits,
+            )  # fmt: skip
+            logits = np.array([np.asarray(result.logits[0][0]) for result in results], dtype=float)
+            return list(log_softmax(logits, axis=1)[:, [ids[0] for ids in options]].tolist())
+        columns = []
+        for option in options:
+            results = self._model.score_batch(
+                sources, [self._tokens(option)] * len(sources), **limits
+            )
+            columns.append([sum(result.log_probs[: len(option)]) for result in results])
+        return [list(row) for row in zip(*columns, strict=True)]

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
@@ -13,6 +14,22 @@ from bcare.inference.calls import Prompt
 _SLOT = "\x00"
 # Some templates write today's date, which would change results from one day to the next.
 _TODAY = date(2026, 1, 1)
+
+
+def as_text(tokenizer: Any, texts: Sequence[str]) -> list[str]:
+    """The texts, with a space put into whatever would act as a control token, such as [SEP]."""
+    added = map(str, tokenizer.added_tokens_decoder.values())
+    control = [token for token in added if token.startswith(("<", "["))]
+
+    def defused(text: str) -> str:
+        normal = unicodedata.normalize("NFKC", text)  # as many tokenizers read it
+        if any(normal.count(token) > text.count(token) for token in control if token[0] in normal):
+            text = normal
+        for token in control if "<" in text or "[" in text else ():
+            text = text.replace(token, f"{token[0]} {token[1:]}")
+        return text
+
+    return list(map(defused, texts))
 
 
 def _framing(tokenizer: Any) -> tuple[str, str, list[str]]:
@@ -33,7 +50,7 @@ def _framing(tokenizer: Any) -> tuple[str, str, list[str]]:
     # A whole answer shows what comes before its first word: a space, or reasoning that is over.
     tail = asked if asked.startswith(answered) and "<think>" not in asked[-9:] else answered
     is_new = [head, tail] != page(1) or not tail.endswith(("\n", " "))
-    return head, tail, ["template"] * (is_new or dated != template)
+    return head, tail, ["template"] if is_new or dated != template else []
 
 
 class Encoder:
@@ -50,8 +67,6 @@ class Encoder:
         # Some tokenizers split a run of line ends differently once a word follows it.
         ending = self._ids(self._tail)
         self._loose = " " if self._ids(self._tail + "A")[: len(ending)] == ending else " \n"
-        added = map(str, tokenizer.added_tokens_decoder.values())
-        self._control = [token for token in added if token.startswith(("<", "["))]
         self.option = functools.cache(self._option)
 
     def _ids(self, text: str, special: bool = False) -> list[int]:
@@ -64,17 +79,12 @@ class Encoder:
         needs_space = anchor == closing and prompt.lead and not closing.endswith("\n")
         return anchor, " " if needs_space else closing[len(anchor) :]
 
-    def _page(self, prompt: Prompt) -> str:
-        message = prompt.message
-        for token in self._control if "<" in message or "[" in message else ():
-            # A space keeps a text that spells a control token, such as </s>, from acting as one.
-            message = message.replace(token, f"{token[0]} {token[1:]}")
-        return self._head + message + self._closing(prompt)[0]
-
     def _wholes(self, prompts: Sequence[Prompt]) -> list[list[Any]]:
         # A template has its own start token.
         options = {"add_special_tokens": not self.chat, "return_attention_mask": False}
-        pages = list(map(self._page, prompts))
+        messages = as_text(self.tokenizer, [each.message for each in prompts])
+        closings = [self._closing(each)[0] for each in prompts]
+        pages = [self._head + a + b for a, b in zip(messages, closings, strict=True)]
         return list(self.tokenizer(pages, verbose=False, **options)["input_ids"])
 
     def prompts(self, prompts: Sequence[Prompt], room: int) -> list[tuple[list[int], bool]]:
@@ -114,3 +124,32 @@ class Encoder:
     def _option(self, anchor: str, gap: str, option: str) -> list[int]:
         # Alone, an option would be tokenized as the start of a text, which can differ.
         return self._ids(anchor + gap + option)[len(self._ids(anchor)) :]
+
+
+class PairEncoder(Encoder):
+    """For a classifier of pairs, such as an entailment model: a prompt's message, and its lead.
+
+    Each token is a tuple of all the model's inputs, since some want a segment id too.
+    """
+
+    def __init__(self, tokenizer: Any, config: Any, context: int) -> None:
+        super().__init__(tokenizer, False, min(context, tokenizer.model_max_length))
+        self._labels = {label.lower(): index for index, label in config.id2label.items()}
+        if "not_entailment" in self._labels:  # a model with two labels, such as a zero-shot one
+            self._labels.setdefault("contradiction", self._labels["not_entailment"])
+
+    def _wholes(self, prompts: Sequence[Prompt]) -> list[list[Any]]:
+        texts = as_text(self.tokenizer, [each.message for each in prompts])
+        leads = as_text(self.tokenizer, [each.lead for each in prompts])
+        pairs = self.tokenizer(texts, leads, verbose=False)
+        inputs = zip(*(pairs[name] for name in self.tokenizer.model_input_names), strict=True)
+        return [list(zip(*each, strict=True)) for each in inputs]
+
+    def options(self, prompt: Prompt, options: tuple[str, ...]) -> list[list[int]]:
+        """Each option's position among the model's labels."""
+        if unknown := [option for option in options if option not in self._labels]:
+            raise UserError(
+                f"{self.tokenizer.name_or_path} only sorts pairs of texts into "
+                f"{', '.join(self._labels)}, and cannot say {unknown[0]!r}: name another model."
+            )
+        return [[self._labels[option]] for option in options]

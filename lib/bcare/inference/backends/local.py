@@ -1,70 +1,80 @@
 """The local back end: a causal, sequence-to-sequence or entailment model, on CPU, CUDA or MPS."""
 
+import contextlib
 import functools
 import gc
 import itertools
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
+from torch import nn
 
+from bcare import paths
 from bcare.errors import UserError
-from bcare.inference.backends import batching, kernels
+from bcare.inference.backends import checkpoints, decoding
 from bcare.inference.backends.checkpoints import Checkpoint
-from bcare.inference.backends.decoding import Answer, network_for
-from bcare.inference.backends.encoding import Encoder
-from bcare.inference.backends.pair_classifier import PairEncoder, PairNetwork
+from bcare.inference.backends.encoding import Encoder, PairEncoder
 from bcare.inference.cache import digest
 from bcare.inference.calls import Generate, Prompt, Reply, Request, Score, Trace
 
 PRECISIONS = ("float32", "bfloat16", "float16", "int8")
+PLAIN_ATTENTION_TOKENS = 1024
 
 
 def device() -> str:
-    """`BCARE_DEVICE` if set, else the accelerator that PyTorch finds, else the CPU."""
-    found = torch.accelerator.current_accelerator(check_available=True)
-    return os.environ.get("BCARE_DEVICE") or (found.type if found else "cpu")
+    """`BCARE_DEVICE` if set, else CUDA if there is a GPU for it, else the CPU."""
+    return os.environ.get("BCARE_DEVICE") or ("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def load(kind: Any, checkpoint: Checkpoint, **options: Any) -> Any:
-    """`kind.from_pretrained` for a checkpoint."""
+    """`kind.from_pretrained` on a checkpoint's files. No code that comes with them is run."""
+    transformers.logging.disable_progress_bar()
+    folder = checkpoint.folder(kind not in (transformers.AutoConfig, transformers.AutoTokenizer))
     try:
-        return kind.from_pretrained(checkpoint.name, revision=checkpoint.revision, **options)
-    except OSError as error:
+        return kind.from_pretrained(folder, trust_remote_code=False, **options)
+    except (OSError, ValueError) as error:
         raise UserError(
-            f"The files of {checkpoint.name} could not be loaded: connect to the Hugging Face hub "
-            "once to download them, or name a folder that holds them."
+            f"The files of {checkpoint.name} cannot be loaded ({checkpoints.first_cause(error)}): "
+            f"put whole ones in {folder}, or name another model."
         ) from error
 
 
 @functools.cache
-def _encoder(checkpoint: Checkpoint) -> Encoder:
+def encoder(checkpoint: Checkpoint) -> Encoder:
+    """What turns prompts into a checkpoint's token ids."""
     whole = load(transformers.AutoConfig, checkpoint)
     config = whole.get_text_config()
     # Mistral's larger vocabulary was published with a wrong pattern for splitting text. The
     # tokenizer of `mistral-common` has no template to read, and is not used.
     is_mistral = whole.model_type.startswith(("mistral", "ministral", "mixtral", "pixtral"))
     options = {"mistral_format": False} if is_mistral else {}
-    options |= {"fix_mistral_regex": True} if is_mistral and config.vocab_size > 100_000 else {}
+    if is_mistral and config.vocab_size > 100_000:
+        options["fix_mistral_regex"] = True
     tokenizer = load(transformers.AutoTokenizer, checkpoint, **options)
     context = getattr(config, "max_position_embeddings", None) or tokenizer.model_max_length
     if checkpoint.classifier:
         return PairEncoder(tokenizer, config, context)
-    encoder = Encoder(tokenizer, checkpoint.causal, context)
-    kinds = set(getattr(config, "layer_types", None) or ["full_attention"])
-    encoder.corrections += ["pattern"] * ("fix_mistral_regex" in options)
-    encoder.corrections += ["cache"] * bool(kinds - {"full_attention", "sliding_attention"})
-    return encoder
+    found = Encoder(tokenizer, checkpoint.causal, context)
+    if "fix_mistral_regex" in options:
+        found.corrections.append("pattern")
+    if set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
+        found.corrections.append("cache")
+    return found
 
 
 def corrections(checkpoint: Checkpoint) -> dict[str, list[str]]:
     """What keeps a model's replies apart from the wrong ones that an earlier release stored."""
-    found = _encoder(checkpoint).corrections if checkpoint.may_have_changed else []
+    found = (
+        encoder(checkpoint).corrections if checkpoint.causal and not checkpoint.is_pinned else []
+    )
     return {"corrections": found} if found else {}
 
 
@@ -77,30 +87,133 @@ def resident(loader: Callable[..., Any], *arguments: Any) -> Any:
     return loader(*arguments)
 
 
+def converted(
+    name: str, version: str, convert: Callable[[Path], object], read: Callable[[Path], Any]
+) -> Any:
+    """`read` on a model's int8 form in the work folder, which `convert` writes the first time."""
+    folder = paths.work() / "int8" / version
+    if not folder.is_dir():
+        print(f"Converting {name} to int8, once.", file=sys.stderr)
+        with paths.draft_folder(folder.parent) as draft:
+            convert(draft)
+            with contextlib.suppress(OSError):  # another process finished first
+                draft.rename(folder)
+        gc.collect()
+    try:
+        return read(folder)
+    except Exception as error:  # onnxruntime's have no narrower base
+        why = checkpoints.first_cause(error)
+        raise UserError(f"{folder} cannot be read ({why}): delete it, and run again.") from error
+
+
+def _int8_network(checkpoint: Checkpoint) -> decoding.Int8Network:
+    with checkpoints.extra():
+        import ctranslate2
+
+    def convert(draft: Path) -> None:
+        converter = ctranslate2.converters.TransformersConverter(str(checkpoint.folder()))
+        converter.convert(str(draft), quantization="int8", force=True)
+
+    def read(folder: Path) -> Any:
+        threads = {"inter_threads": torch.get_num_threads(), "intra_threads": 1}
+        return ctranslate2.Translator(str(folder), compute_type="int8", **threads)
+
+    translator = converted(checkpoint.name, checkpoint.version, convert, read)
+    return decoding.Int8Network(translator, encoder(checkpoint).tokenizer)
+
+
 def _network(checkpoint: Checkpoint, precision: str, place: str) -> Any:
     if precision == "int8":
-        from bcare.inference.backends.int8 import Int8Network
-
-        return Int8Network(checkpoint, _encoder(checkpoint).tokenizer, torch.get_num_threads())
-    causal = checkpoint.causal
-    kind = transformers.AutoModelForCausalLM if causal else transformers.AutoModelForSeq2SeqLM
-    config = type(load(transformers.AutoConfig, checkpoint))
-    if causal and config not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        return _int8_network(checkpoint)
+    if checkpoint.classifier:
+        kind = transformers.AutoModelForSequenceClassification
+    elif not checkpoint.causal:
+        kind = transformers.AutoModelForSeq2SeqLM
+    elif (
+        type(load(transformers.AutoConfig, checkpoint)) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    ):
+        kind = transformers.AutoModelForCausalLM
+    else:
         kind = transformers.AutoModelForImageTextToText  # such as Mistral 3, given only text
     # "auto" lets accelerate spread a large model over all the visible GPUs.
     device_map = "auto" if place == "cuda" else place
-    options = {"dtype": getattr(torch, precision), "device_map": device_map}
-    if checkpoint.classifier:
-        module = load(transformers.AutoModelForSequenceClassification, checkpoint, **options)
-    else:
-        module = load(kind, checkpoint, **options)
+    module = load(kind, checkpoint, dtype=getattr(torch, precision), device_map=device_map)
     if place == "cpu":
-        kernels.fit_to_processor(module, precision)
-    elif place.startswith("cuda"):
-        kernels.fuse(module)
+        fit_to_processor(module, precision)
     if checkpoint.classifier:
-        return PairNetwork(module, _encoder(checkpoint).tokenizer)
-    return network_for(module)
+        return decoding.PairNetwork(module, encoder(checkpoint).tokenizer)
+    return decoding.network_for(module)
+
+
+def has_bfloat16() -> bool:
+    """Whether this processor has instructions for bfloat16 products."""
+    capabilities = torch.cpu.get_capabilities()
+    return any(capabilities.get(name) for name in ("amx_bf16", "avx512_bf16", "bf16"))
+
+
+def through_onednn(layer: nn.Linear) -> Callable[[Any], Any]:
+    """The layer's product by oneDNN. On AMD, the default float32 library takes twice as long."""
+    ops, weight = torch.ops.mkldnn, layer.weight.detach()
+    # A second copy in oneDNN's layout is quicker still. Two in bfloat16 weigh as one in float32.
+    if weight.dtype == torch.bfloat16:
+        weight = ops._reorder_linear_weight(weight, None)
+    return lambda inputs: ops._linear_pointwise(inputs, weight, layer.bias, "none", [], "")
+
+
+def through_float32(layer: nn.Linear) -> Callable[[Any], Any]:
+    """The layer's product summed in float32 and then rounded, as bfloat16 instructions do it.
+
+    Without those instructions, PyTorch's own bfloat16 can be a hundred times slower.
+    """
+    bias = None if layer.bias is None else layer.bias.float()
+    return lambda x: nn.functional.linear(x.float(), layer.weight.float(), bias).to(x.dtype)
+
+
+def _choose_attention(module: Any, _: Any, inputs: dict[str, Any]) -> None:
+    """On AMD, plain bfloat16 attention takes half the time of the fused kind, but more memory."""
+    mask = inputs.get("attention_mask")
+    is_short = mask is not None and mask.shape[1] <= PLAIN_ATTENTION_TOKENS
+    module.set_attn_implementation("eager" if is_short else "sdpa")
+
+
+def fit_to_processor(module: Any, precision: str) -> None:
+    """Reroute the linear layers of a network that only infers. Results change by rounding alone."""
+    is_amd = "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
+    if precision == "bfloat16" and not has_bfloat16():
+        route = through_float32
+    elif precision != "float16" and is_amd and torch.backends.mkldnn.is_available():
+        route = through_onednn
+        if precision == "bfloat16" and module.config.model_type == "llama":
+            module.register_forward_pre_hook(_choose_attention, with_kwargs=True)
+    else:
+        return
+    for layer in module.modules():
+        if type(layer) is nn.Linear:
+            layer.forward = route(layer)
+
+
+def batched(
+    order: Sequence[int], size: Callable[[int], int], work: Callable[[list[int]], Any]
+) -> Iterator[Any]:
+    """`work` on each batch of `order`, where a batch that opens with i holds `size(i)` items.
+
+    A batch that does not fit in memory is halved, and so are all that follow it.
+    """
+    start, shrunk = 0, 1
+    while start < len(order):
+        batch = list(order[start : start + max(1, size(order[start]) // shrunk)])
+        try:
+            result = work(batch)
+        except torch.OutOfMemoryError as error:
+            if len(batch) == 1:
+                raise UserError(
+                    "The device's memory cannot hold this model and one text: choose a smaller "
+                    "model, or set BCARE_DEVICE=cpu."
+                ) from error
+            shrunk *= 2
+            continue
+        start += len(batch)
+        yield result
 
 
 class LocalModel:
@@ -112,7 +225,6 @@ class LocalModel:
     def __init__(
         self, checkpoint: Checkpoint, precision: str | None = None, generates: bool = False
     ):
-        transformers.logging.disable_progress_bar()
         self.checkpoint, self.name = checkpoint, checkpoint.name
         if precision not in (None, *PRECISIONS):
             raise UserError(f"There is no precision {precision!r}: use {', '.join(PRECISIONS)}.")
@@ -147,7 +259,7 @@ class LocalModel:
 
     @property
     def encoder(self) -> Encoder:
-        return _encoder(self.checkpoint)
+        return encoder(self.checkpoint)
 
     @property
     def network(self) -> Any:
@@ -202,36 +314,33 @@ class LocalModel:
             }
 
         order = sorted(requests, key=lambda i: (-longest[about[i]], about[i]))
-        return batching.run(order, lambda i: network.batch_size(longest[about[i]]), work)
+        return batched(order, lambda i: network.batch_size(longest[about[i]]), work)
 
     def _generate(self, contexts: list[list[int]], shared: list[int], how: Generate) -> list[Reply]:
         # Seeding from the context too keeps different prompts from sharing their random numbers.
         seeds = [int(digest([how.seed, context])[:15], 16) for context in contexts]
         decode = functools.partial(self.encoder.tokenizer.decode, skip_special_tokens=True)
-        if isinstance(how, Trace):
-            drawn = self.network.trace(
-                contexts, shared, how, seeds, lambda ids: "\n" in decode(ids).lstrip()
-            )
-            return [_traced(answers, decode) for answers in drawn]
-        return [
-            {
-                "texts": [decode(ids) for ids, _ in answers],
-                "logprobs": [logprob for _, logprob in answers],
-                "lengths": [len(ids) for ids, _ in answers],
-            }
-            for answers in self.network.generate(contexts, shared, how, seeds)
-        ]
+
+        def is_finished(ids: list[int]) -> bool:
+            return isinstance(how, Trace) and "\n" in decode(ids).lstrip()
+
+        drawn = self.network.generate(contexts, shared, how, seeds, is_finished)
+        return [_reply(answers, how, decode) for answers in drawn]
 
 
-def _traced(answers: list[Answer], decode: Callable[[list[int]], str]) -> Reply:
+def _reply(answers: list[decoding.Answer], how: Generate, decode: Callable[..., str]) -> Reply:
+    reply = {
+        "texts": [decode(each.ids) for each in answers],
+        "logprobs": [sum(each.logprobs) for each in answers],
+        "lengths": [len(each.ids) for each in answers],
+    }
+    if not isinstance(how, Trace):
+        return reply
     # Alone, a token can lose its leading space, so each piece is what it adds to the text.
     so_far = [[decode(each.ids[:n]) for n in range(len(each.ids) + 1)] for each in answers]
     width = max(2, *(len(each.state) for each in answers))
     states = [each.state or [0.0] * width for each in answers]
-    return {
-        "texts": [texts[-1] for texts in so_far],
-        "logprobs": [sum(each.logprobs) for each in answers],
-        "lengths": [len(each.ids) for each in answers],
+    return reply | {
         "tokens": [[b[len(a) :] for a, b in itertools.pairwise(texts)] for texts in so_far],
         "token_logprobs": [each.logprobs for each in answers],
         "covariance": np.atleast_2d(np.cov(states)).tolist(),

@@ -92,14 +92,14 @@ class Sharded:
         """Replies in rounds. Like texts are dealt out in turn, so the shares take as long."""
         from torch import distributed
 
-        from bcare.inference.backends import batching, local
+        from bcare.inference.backends import decoding, local
 
         prompts, processes = [request.prompt for request in requests], join()
         keys = [(each.before, len(each.text), each.text) for each in prompts]
         order = sorted(range(len(keys)), key=keys.__getitem__)
         # All the requests about one text go to one process, which may then read it only once.
         owner = {key: turn % processes for turn, key in enumerate(sorted(set(keys)))}
-        size = ROUND * processes * batching.scale(local.device())
+        size = ROUND * processes * decoding.batch_tokens(local.device()) // decoding.BATCH_TOKENS
         for start in range(0, len(order), size):
             dealt = order[start : start + size]
             shares = [
