@@ -7,11 +7,11 @@ from choose_prompts import dev_rows
 from scipy.special import expit
 
 from bcare import metrics, scores
-from bcare.experiment import datasets
+from bcare.experiment import datasets, stages
 from bcare.experiment.study import Study
 from bcare.inference import calls, models, prompts
 from bcare.inference.calls import Prompt, Score
-from bcare.stance import baseline_stages, classifiers, entailment, evidence, risk_frames
+from bcare.stance import baseline_stages, classifiers, evidence, risk_frames
 
 # From a target, a text, the label set and one label, to a request about that label.
 Asking = Callable[[str, str, tuple[str, ...], str], Score]
@@ -23,7 +23,7 @@ OPINIONS = {
 
 
 def stance_hypothesis(target: str, text: str, labels: tuple[str, ...], label: str) -> Score:
-    return entailment.blind_hypotheses(target, text, [label])[0]
+    return prompts.hypothesis(text, prompts.HYPOTHESES[label].format(target=target))
 
 
 def opinion_hypothesis(target: str, text: str, labels: tuple[str, ...], label: str) -> Score:
@@ -72,8 +72,8 @@ def aurocs(model: str, asking: Asking, name: str, margin: bool) -> list[float]:
 
 def main() -> None:
     tried: dict[tuple[str, str], Asking] = {
-        (entailment.MODEL, "the author is in favor"): stance_hypothesis,
-        (entailment.MODEL, "this text is positive"): opinion_hypothesis,
+        (stages.ENTAILER, "the author is in favor"): stance_hypothesis,
+        (stages.ENTAILER, "this text is positive"): opinion_hypothesis,
         (evidence.LAPTOP, "a classifier says"): classifier_says,
         (evidence.LAPTOP, "is the correct label"): is_correct,
     }
@@ -82,7 +82,7 @@ def main() -> None:
         tried[model, "is the correct label"] = is_correct
     print("Mean AUROC, without and with centring")
     for (model, kind), asking in tried.items():
-        margin = model == entailment.MODEL
+        margin = model == stages.ENTAILER
         found = [aurocs(model, asking, name, margin) for name in datasets.BENCHMARKS]
         print(np.mean(found, axis=0).round(3), model, kind, flush=True)
 

@@ -152,3 +152,67 @@ def test_no_metric_pools_two_copies_of_a_row():
     for function in (compare.measure, compare.bootstrap):
         with pytest.raises(UserError, match="row 0 twice"):
             function(both.drop(columns="verifier"), ["risk"])
+
+
+def test_a_claim_cannot_hold_while_a_rival_was_not_run():
+    errors = np.arange(200) % 2 == 0
+    rows = pd.DataFrame({"dataset": "d", "model": "m", "row": range(200), "is_error": errors})
+    rows = rows.assign(perfect=1.0 * errors, twin=1.0 * errors, chance=0.0, reverse=-1.0 * errors)
+    aurocs = compare.bootstrap(rows, ["perfect", "twin", "chance", "reverse"], 50)
+    lead = "+0.500 [+0.500, +0.500] against chance"
+    assert compare.beats_all(aurocs, "perfect", ["reverse", "chance", "perfect"]) == (
+        "holds",
+        lead,
+    )
+    assert compare.beats_all(aurocs, "perfect", ["reverse", "chance", "absent"]) == (
+        "inconclusive",
+        f"{lead}, with 2 of 3 rivals run",
+    )
+    assert compare.beats_all(aurocs, "perfect", ["chance", "twin"])[0] == "inconclusive"
+    assert compare.beats_all(aurocs, "perfect", ["absent"])[0] == "inconclusive"
+    assert compare.beats_all(aurocs, "chance", ["perfect", "absent"])[0] == "does not hold"
+
+
+@pytest.fixture
+def frame():
+    """`good` beats `poor` on the LLM, and loses to it on the supervised model."""
+    generator = np.random.default_rng(0)
+    parts = []
+    for model, family, sign in [("TF-IDF", "supervised", -1), ("one", "LLM", 1)]:
+        errors = generator.random(300) < 0.4
+        parts.append(
+            pd.DataFrame({"dataset": "semeval", "row": range(300)}).assign(
+                verifier="small",
+                family=family,
+                model=model,
+                is_error=errors,
+                good=2 * sign * errors + generator.normal(size=300),
+                poor=generator.normal(size=300),
+                partial=0.0 if family == "supervised" else np.nan,
+            )
+        )
+    return pd.concat(parts, ignore_index=True)
+
+
+@pytest.mark.parametrize("dropped", [0, 50])
+def test_arms_keep_the_families_apart(frame, dropped):
+    frame = frame.iloc[dropped:]
+    arms = compare.arms([frame], ["good", "poor", "partial"], 50, 0)
+    leads = compare.leads(arms, {"both": ("good", "poor"), "neither": ("good", "partial")})
+    assert list(leads["pair"]) == ["both", "both"]
+    for (family, rows), x in zip(frame.groupby("family"), leads.itertuples(), strict=True):
+        good, poor = (roc_auc_score(rows["is_error"], rows[name]) for name in ("good", "poor"))
+        assert x.estimate == x.lead.estimate == pytest.approx(good - poor)
+        assert (x.extent, x.decides) == (f"{family}, 1 setting, {len(rows)} rows", family == "LLM")
+    assert compare.leads({}, {"both": ("good", "poor")}).empty
+
+
+def test_another_metric_is_drawn_on_the_same_resamples():
+    def error_rate(errors, risk):
+        return lambda counts: errors @ counts / counts.sum(axis=0)
+
+    rows = setting("x", "m", 0)
+    found = compare.bootstrap(rows, ["a"], 2000, metric=error_rate).mean("a")
+    rate = rows["is_error"].mean()
+    assert found.estimate == pytest.approx(rate)
+    assert found.high - found.low == pytest.approx(3.92 * np.sqrt(rate * (1 - rate) / 150), rel=0.1)

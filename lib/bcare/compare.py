@@ -1,7 +1,7 @@
 """Methods compared over settings. A method is a column of risks in a frame with `is_error`."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import asdict, astuple, dataclass
 from typing import TypeVar
 
 import numpy as np
@@ -59,6 +59,18 @@ class Aurocs:
     values: pd.DataFrame
     sizes: dict[str, int]
 
+    @property
+    def methods(self) -> list[str]:
+        """The methods that were scored."""
+        return list(self.values.columns.unique("method"))
+
+    @property
+    def extent(self) -> str:
+        """The settings that have a result, and the examples, in words."""
+        count = self.values.iloc[0].count() // len(self.methods)
+        rows = sum(self.sizes[name] for name in self.values.columns.unique("dataset"))
+        return f"{count} setting{'' if count == 1 else 's'}, {rows:,} rows"
+
     def _contrast(self, method: str, minus: str | None) -> pd.DataFrame:
         chosen = self.values.xs(method, axis=1, level="method")
         return chosen - self.values.xs(minus, axis=1, level="method") if minus else chosen
@@ -75,10 +87,14 @@ class Aurocs:
             for (dataset, model), column in self._contrast(method, minus).items()
         )
 
-    def mean(self, method: str, minus: str | None = None) -> Interval:
-        """The same, as an unweighted mean over the settings where it is defined."""
+    def draws(self, method: str, minus: str | None = None) -> pd.Series:
+        """The same, as an unweighted mean over the settings where it is defined, draw by draw."""
         contrast = self._contrast(method, minus)
-        return stats.summarise(contrast.loc[:, contrast.iloc[0].notna()].mean(axis=1, skipna=False))
+        return contrast.loc[:, contrast.iloc[0].notna()].mean(axis=1, skipna=False)
+
+    def mean(self, method: str, minus: str | None = None) -> Interval:
+        """That mean with its interval."""
+        return stats.summarise(self.draws(method, minus))
 
     def only(self, *, datasets: Sequence[str] = (), models: Sequence[str] = ()) -> "Aurocs":
         """The same draws, for some of the settings."""
@@ -144,6 +160,41 @@ def bootstrap_each(
     return {key: found[key] for key in frames}
 
 
+def arms(
+    frames: Iterable[pd.DataFrame], methods: Sequence[str], resamples: int, seed: int
+) -> dict[tuple[str, str], Aurocs]:
+    """`bootstrap` for each *arm*: one `verifier` with one `family` of base models, LLMs first.
+
+    A method is left out for a verifier that lacks it on any row.
+    """
+    found = {}
+    for frame in frames:
+        for _, rated in frame.groupby("verifier", sort=False):
+            held = [name for name in methods if name in rated and rated[name].notna().all()]
+            families = dict(list(rated.groupby(["verifier", "family"])))
+            found |= bootstrap_each(families, held, resamples, seed)
+    return found
+
+
+def leads(
+    among: Mapping[tuple[str, str], Aurocs], pairs: Mapping[str, tuple[str, str]]
+) -> pd.DataFrame:
+    """A row for each named `pair` of methods in each of the `arms` that has both.
+
+    `lead` is the first's mean lead, whose parts are columns too. `decides` marks each verifier's
+    first arm: its LLMs, as in the paper, if it has any.
+    """
+    found = []
+    for (verifier, family), aurocs in among.items():
+        for name, pair in pairs.items():
+            if set(pair) <= set(aurocs.methods):
+                lead, extent = aurocs.mean(*pair), f"{family}, {aurocs.extent}"
+                found.append([verifier, family, name, extent, lead, *astuple(lead)[:3]])
+    columns = ["verifier", "family", "pair", "extent", "lead", "estimate", "low", "high"]
+    table = pd.DataFrame(found, columns=columns)
+    return table.assign(decides=~table.duplicated(["verifier", "pair"]))
+
+
 def holm(p_values: ArrayLike) -> Floats:
     """Holm's adjusted p-values, which bound the chance of any false verdict. NaN stays NaN."""
     from statsmodels.stats.multitest import multipletests
@@ -163,3 +214,22 @@ def verdict(difference: Interval, claim: str = "greater") -> str:
     else:
         holds, fails = low > 0, high < 0
     return "holds" if holds else "does not hold" if fails else "inconclusive"
+
+
+def beats_all(aurocs: Aurocs, method: str, rivals: Sequence[str]) -> tuple[str, str]:
+    """The verdict on a method's mean AUROC being above every rival's, and the deciding lead.
+
+    Name every rival that the claim is about. One that `aurocs` lacks was not run, and might have
+    won: the claim can then fail, but is inconclusive at best, and the text says how many ran.
+    """
+    rivals = [rival for rival in dict.fromkeys(rivals) if rival != method]
+    gaps = {rival: aurocs.mean(method, minus=rival) for rival in rivals if rival in aurocs.methods}
+    if not gaps:
+        return "inconclusive", "no rival was run"
+    order = ["does not hold", "inconclusive", "holds"]
+    nearest = min(gaps, key=lambda x: (order.index(verdict(gaps[x])), gaps[x].estimate))
+    outcome, lead = verdict(gaps[nearest]), f"{gaps[nearest]:+.3f} against {nearest}"
+    if len(gaps) == len(rivals):
+        return outcome, lead
+    capped = "inconclusive" if outcome == "holds" else outcome
+    return capped, f"{lead}, with {len(gaps)} of {len(rivals)} rivals run"

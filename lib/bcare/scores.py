@@ -1,4 +1,4 @@
-"""Risk scores from evidence or class probabilities. Higher is always riskier.
+"""Risk scores from evidence, class probabilities or sampled answers. Higher is always riskier.
 
 `evidence` and `probabilities` have shape (n, k); `predicted` holds n class indices.
 """
@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import entr
+from scipy.sparse import csgraph
+from scipy.special import entr, softmax
 
 from bcare.errors import UserError
 
@@ -85,3 +86,45 @@ def entropy(probabilities: ArrayLike) -> Floats:
     """
     # Sorted, so that rows with the same probabilities in another order tie exactly.
     return np.asarray(entr(np.sort(np.asarray(probabilities, dtype=float), axis=1)).sum(axis=1))
+
+
+def _meanings(
+    answers: Sequence[str], logprobs: ArrayLike, entails: ArrayLike
+) -> tuple[Floats, NDArray[np.bool_]]:
+    """Each cluster's log-likelihood, and whether cluster i entails cluster j.
+
+    An answer drawn twice counts once, since its likelihood already says how often it comes up.
+    Clusters are joined by chains of two-way entailment, so the samples' order does not matter.
+    """
+    _, first = np.unique(np.asarray(answers), return_index=True)
+    implies = np.asarray(entails, dtype=bool)[np.ix_(first, first)]
+    count, cluster = csgraph.connected_components(implies & implies.T, directed=False)
+    member = cluster == np.arange(count)[:, None]
+    each = np.where(member, np.asarray(logprobs, dtype=float)[first], -np.inf)
+    return np.logaddexp.reduce(each, axis=1), member @ implies @ member.T
+
+
+def semantic_entropy(answers: Sequence[str], logprobs: ArrayLike, entails: ArrayLike) -> float:
+    """The entropy of the likelihoods of m samples' meanings, scaled to sum to one.
+
+    `entails` has shape (m, m), and is true at [i, j] if answer i entails answer j.
+    """
+    likelihoods, _ = _meanings(answers, logprobs, entails)
+    return float(entropy([softmax(likelihoods)])[0])
+
+
+def evidential_semantic_entropy(
+    answers: Sequence[str], logprobs: ArrayLike, entails: ArrayLike
+) -> float:
+    """The entropy of the pignistic distribution over the clusters and one unseen meaning.
+
+    A cluster shares its likelihood evenly with the more specific clusters, those that entail it.
+    The likelihood that no sample accounts for is shared evenly among all the meanings.
+    """
+    likelihoods, implies = _meanings(answers, logprobs, entails)
+    mass = np.exp(likelihoods)
+    mass /= max(1.0, mass.sum())
+    within = np.isfinite(csgraph.shortest_path(implies, unweighted=True))
+    seen = within @ (mass / within.sum(axis=0))
+    ignorance = max(0.0, 1 - mass.sum())
+    return float(entropy([np.append(seen, 0) + ignorance / (len(mass) + 1)])[0])

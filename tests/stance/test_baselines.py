@@ -1,28 +1,30 @@
-"""The 14 methods from requests to risks, with a scripted model whose answers are known."""
+"""Chapter 5's 14 methods, from requests to risks, with a scripted model whose answers are known."""
 
 import json
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit
+from scipy.special import expit, softmax
 from scipy.stats import entropy
 
-from bcare import UserError, compare, scores
-from bcare.experiment import coverage, datasets, frames, stages
+from bcare import scores
+from bcare.experiment import datasets, frames, stages
+from bcare.experiment.stages import ENTAILER
 from bcare.experiment.study import Study
 from bcare.inference import models, prompts
 from bcare.inference.calls import Score
-from bcare.stance import baseline_stages, baselines, evidence
-from bcare.stance.entailment import MODEL
+from bcare.stance import baseline_stages, baselines, classifiers, evidence, risk_frames
 from conftest import SMOL, T5
 
 pytestmark = pytest.mark.slow
 
 VERIFIER, SERVED = "google/flan-t5-base", "big@http://127.0.0.1:1/v1"
 ANSWERS = {"FAVOR": 0.5, "favor.": 0.1, "echoed words": 0.05, "AGAINST": 0.2}
-COSTLY = [method for method in baselines.METHODS if method not in baselines.FREE]
+FREE = {"MSP", "Predictive Entropy", "Cross-Model Disagreement", "Evidence-Label Disagreement"}
+COSTLY = [method for method in baselines.METHODS if method not in {*FREE, "B-CARE"}]
 
 
 class Script:
@@ -49,7 +51,7 @@ class Script:
             return {"failure": "refused"}
         if isinstance(request, Score):
             return {
-                "logprobs": [-1.0, -2.0, -3.0][:: -1 if self.name == MODEL else 1][
+                "logprobs": [-1.0, -2.0, -3.0][:: -1 if self.name == ENTAILER else 1][
                     : len(request.options)
                 ]
             }
@@ -74,11 +76,14 @@ def classroom(**options):
 
 @pytest.mark.parametrize("model", [T5, SMOL, SERVED])
 def test_every_method_has_its_known_value_on_the_panel_only(script, model):
-    frame = baselines.load(classroom(), [model, "tfidf"], SERVED, 2)
+    frame = baselines.load(classroom(prompt_style="paper"), [model, "tfidf"], SERVED, 2)
     own = frame[frame["family"] == "LLM"]
     assert list(own["in_panel"]) == [True, True, False, False]
     assert own.loc[~own["in_panel"], COSTLY].isna().all(axis=None)
     expected = {
+        "MSP": 1 - softmax([-1, -2, -3])[0],
+        "Predictive Entropy": entropy(softmax([-1, -2, -3])),
+        "Same-Model Evidence": 2,
         "p(True)": expit(-1),
         "Self-Verification": expit(-1),
         "Label Entropy": entropy([3, 1]),
@@ -91,10 +96,7 @@ def test_every_method_has_its_known_value_on_the_panel_only(script, model):
         "B-CARE": 2,
     }
     assert own.iloc[0]["prediction"] == "FAVOR"
-    sampled = baselines.as_sampled(classroom(), frame, [model, "tfidf"])
-    assert list(sampled["uncorrected"]) == ([] if model == SERVED else ["FAVOR"] * 2)
-    as_asked = sampled.combine_first(own).iloc[0]
-    assert as_asked[list(expected)].to_dict() == pytest.approx(expected)
+    assert own.iloc[0][list(expected)].to_dict() == pytest.approx(expected)
     # With no second language model there is none to disagree with.
     assert set(baselines.METHODS) - set(baselines.scored(own.head(2))) == {
         "Cross-Model Disagreement"
@@ -108,19 +110,6 @@ def test_corrected_predictions_get_samples_of_the_corrected_model(script):
     assert set(np.exp(frame["Semantic Entropy"]).round(6)) <= {1, 2, 3}
 
 
-def test_drawn_labels_follow_the_probabilities_whatever_the_other_rows():
-    rows = pd.DataFrame({"dataset": "pstance", "model": "m", "row": range(4000)})
-    rows = rows.assign(prediction="FAVOR", p_favor=0.8, p_against=0.2)
-    risks = baselines.from_probabilities(rows)
-    unanimous = risks["Variation Ratio"] == 0
-    assert unanimous.mean() == pytest.approx(0.8**5 + 0.2**5, abs=0.025)
-    assert risks.loc[~unanimous, "Semantic Entropy"].to_numpy() == pytest.approx(entropy([4, 1]))
-    some = rows.sample(50, random_state=0)
-    assert baselines.from_probabilities(some).equals(risks.loc[some.index])
-    assert not baselines.from_probabilities(some, seed=1).equals(risks.loc[some.index])
-    assert not baselines.from_probabilities(some.assign(model="n")).equals(risks.loc[some.index])
-
-
 def test_what_a_shown_label_adds_to_every_text_is_no_risk(script, monkeypatch):
     def reply(request):
         shift = len(request.prompt.before + request.prompt.after) % 7
@@ -131,36 +120,10 @@ def test_what_a_shown_label_adds_to_every_text_is_no_risk(script, monkeypatch):
     rows = study.rows().head(1)
     monkeypatch.setattr(stages, "arguments", lambda x: [("tea", "text", datasets.LABELS)] * len(x))
     shown = pd.concat([rows.assign(prediction=x) for x in datasets.LABELS], ignore_index=True)
-    risks = baselines.from_shown_verifier(study, VERIFIER, shown)
-    assert list(risks.nunique()) == [1, 1]
-    assert (risks["Prediction-Aware Evidence"] == 0).all()
+    assert baseline_stages.correctness(study, VERIFIER, shown).nunique() == 1
+    fair = evidence.aware(study, VERIFIER, shown, centring="shown")
+    assert not frames.score(scores.risk, fair).any()
     assert frames.score(scores.risk, evidence.aware(study, VERIFIER, shown)).any()
-
-
-def test_a_claim_cannot_hold_while_a_rival_was_not_run():
-    errors = np.arange(200) % 2 == 0
-    rows = pd.DataFrame({"dataset": "d", "model": "m", "row": range(200), "is_error": errors})
-    rows = rows.assign(perfect=1.0 * errors, twin=1.0 * errors, chance=0.0, reverse=-1.0 * errors)
-    aurocs = compare.bootstrap(rows, ["perfect", "twin", "chance", "reverse"], 50)
-    lead = "+0.500 [+0.500, +0.500] against chance"
-    assert baselines.beats_all(aurocs, "perfect", ["reverse", "chance", "perfect"]) == (
-        "holds",
-        lead,
-    )
-    assert baselines.beats_all(aurocs, "perfect", ["reverse", "chance", "absent"]) == (
-        "inconclusive",
-        f"{lead}, with 2 of 3 rivals run",
-    )
-    assert baselines.beats_all(aurocs, "perfect", ["chance", "twin"])[0] == "inconclusive"
-    assert baselines.beats_all(aurocs, "perfect", ["absent"])[0] == "inconclusive"
-    assert baselines.beats_all(aurocs, "chance", ["perfect", "absent"])[0] == "does not hold"
-
-
-def test_each_distinct_pair_is_asked_once_even_across_base_models(script):
-    baselines.load(classroom(), [T5, SMOL], VERIFIER, 2)
-    pairs = Counter(request for name, request in script.asked if name == MODEL)
-    assert len(pairs) == 2 * 3 * 2
-    assert set(pairs.values()) == {1}
 
 
 def test_a_larger_panel_asks_only_about_its_new_rows(script):
@@ -173,7 +136,7 @@ def test_a_larger_panel_asks_only_about_its_new_rows(script):
 
 
 def test_tables_hold_no_generated_text(script, work):
-    baselines.load(classroom(), [T5], VERIFIER, 2)
+    baselines.load(classroom(prompt_style="paper"), [T5], VERIFIER, 2)
     stored = [file.read_text() for file in (work / "tables").rglob("*.*")]
     assert any("semantic_entropy" in text for text in stored)
     assert not any("echoed" in text for text in stored)
@@ -194,24 +157,6 @@ def test_samples_without_likelihoods_fail_only_the_semantic_methods(script):
     assert failed == ["Semantic Entropy", "Evidential Semantic Entropy"]
 
 
-def test_costs_come_from_the_manifests(script):
-    study = classroom()
-    baselines.load(study, [T5, SMOL], SERVED, 2)
-    costs = baselines.costs(study, [T5, SMOL], SERVED)
-    expected = [1, 3, 2, 1, 2, 2, 8, 8, 4, 2, 2, 2, 2, 2]
-    assert costs["calls"].to_dict() == dict(zip(baselines.METHODS, expected, strict=True))
-    assert list(costs["seconds"]) == [2 * calls for calls in expected]
-
-
-def test_costs_prefer_the_timed_repeat_of_a_free_method(script):
-    study = classroom()
-    baselines.load(study, [T5], VERIFIER, 0)
-    assert baselines.costs(study, [T5], VERIFIER).loc["MSP", "seconds"] == 2
-    script.seconds, script.machine = 0.5, "quicker"
-    baselines.record(study.but(refresh=False), T5)
-    assert baselines.costs(study, [T5], VERIFIER).loc["MSP"].tolist() == [1, 0.5]
-
-
 def test_samples_are_read_again_at_their_tables_precision(script, monkeypatch):
     study, wanted = classroom(), []
     script.precision = "bfloat16"
@@ -223,17 +168,7 @@ def test_samples_are_read_again_at_their_tables_precision(script, monkeypatch):
 
     monkeypatch.setattr(models, "backend", backend)
     study.run(baseline_stages.meanings(study, SMOL))
-    assert wanted == [(SMOL, "bfloat16"), (MODEL, None)]
-
-
-def test_the_panel_follows_the_record_and_stays_within_the_study(monkeypatch):
-    monkeypatch.setattr(coverage, "rows", {"baselines": 3}.get)
-    sizes = [baselines.panel_rows(classroom(), size) for size in ("recorded", "all", 0, 2, 400)]
-    assert sizes == [0, 4, 0, 2, 4]
-    assert baselines.panel_rows(Study(["covid19"], 4), "recorded") == 3
-    for size in (-1, 2.5, "many", True, [1]):
-        with pytest.raises(UserError, match="panel_size"):
-            baselines.panel_rows(classroom(), size)
+    assert wanted == [(SMOL, "bfloat16"), (ENTAILER, None)]
 
 
 def test_p_true_shares_its_demonstrations_and_keeps_braces():
@@ -246,3 +181,83 @@ def test_p_true_shares_its_demonstrations_and_keeps_braces():
     assert one.before == other.before
     assert one.before.count("Answer: True") == one.before.count("Answer: False") == 3
     assert one.text == "{shown} {0}"
+
+
+def test_drawn_labels_follow_the_probabilities_whatever_the_other_rows():
+    rows = pd.DataFrame({"dataset": "semeval", "model": "m", "row": range(3000)})
+    rows = rows.assign(prediction="FAVOR", p_favor=0.8, p_against=0.0, p_none=0.2)
+    drawn = baseline_stages.drawn_labels(rows)
+    assert (drawn["count_favor"] == 5).mean() == pytest.approx(0.8**5, abs=0.025)
+    assert (drawn["count_favor"] + drawn["count_none"] == 5).all()
+    some = rows.sample(50, random_state=0)
+    assert baseline_stages.drawn_labels(some).equals(drawn.loc[some.index])
+    for other in (
+        baseline_stages.drawn_labels(some, seed=1),
+        baseline_stages.drawn_labels(some.assign(model="n")),
+    ):
+        assert not other["count_favor"].equals(drawn.loc[some.index, "count_favor"])
+
+
+def test_the_recorded_risks_follow_their_definitions_row_by_row():
+    frame = baselines.load(Study(["covid19"], 60), risk_frames.LLMS, "large")
+    drawn, seen = baseline_stages.drawn_labels(frame), set()
+    for i, row in frame.iterrows():
+        p, counts = (drawn.filter(regex=x).loc[i].to_numpy() for x in ("^p_", "^count_"))
+        labels = np.repeat(range(3), counts.astype(int))
+        sampled = (labels.astype(str), np.log(p[labels]), labels[:, None] == labels)
+        own = row["prediction"]
+        a, b = frame.loc[(frame["row"] == row["row"]) & (frame.index != i), "prediction"]
+        expected = {
+            "Label Entropy": entropy(counts),
+            "Variation Ratio": 1 - counts.max() / 5,
+            "Semantic Entropy": scores.semantic_entropy(*sampled),
+            "Evidential Semantic Entropy": scores.evidential_semantic_entropy(*sampled),
+            "Cross-Model Disagreement": (own != a) + (own != b) + (len({own, a, b}) == 3),
+        }
+        assert row[list(expected)].to_dict() == pytest.approx(expected, abs=1e-7)
+        seen.add(expected["Cross-Model Disagreement"])
+    assert seen == {0, 1, 2, 3}
+
+
+def test_unreadable_samples_never_look_safe(script, monkeypatch):
+    monkeypatch.setattr(prompts, "read_label", lambda *_: "")
+    row = baselines.load(classroom(), [SERVED], SERVED, 1).iloc[0]
+    assert [row["Label Entropy"], row["Variation Ratio"]] == pytest.approx([np.log(3), 1])
+
+
+def test_each_distinct_pair_is_asked_once_even_across_base_models(script):
+    baselines.load(classroom(prompt_style="paper"), [T5, SMOL], VERIFIER, 2)
+    pairs = Counter(request for name, request in script.asked if name == ENTAILER)
+    assert len(pairs) == 2 * 3 * 2
+    assert set(pairs.values()) == {1}
+
+
+def test_corrected_models_are_not_sampled_for_a_comparison(script):
+    baselines.load(classroom(), [T5], SERVED, 2)
+    assert ENTAILER not in {name for name, _ in script.asked}
+
+
+def test_costs_come_from_the_manifests(script):
+    study = classroom()
+    baselines.load(study, [SERVED], SERVED, 2)
+    costs = baselines.costs(study, [SERVED]).loc["big"]
+    expected = {"classification": 1, "p_true": 2, "samples": 1, "meanings": 6, "ratings": 1}
+    assert costs["calls"][list(expected)].to_dict() == expected
+    assert (costs["seconds"] == 2 * costs["calls"]).all()
+
+
+def test_recording_asks_one_model_and_times_its_free_calls_again(script):
+    study = Study(["covid19"], 2, refresh=True)
+    baselines.record(study, "google/flan-t5-small")
+    assert {name for name, _ in script.asked} == {"google/flan-t5-small", ENTAILER}
+    assert {"samples", "meanings", "p_true", "timing"} <= {x.spec["stage"] for x in study.uses}
+
+
+def test_costs_prefer_the_timed_repeat_of_a_free_method(script):
+    study = classroom()
+    stage = classifiers.classification(study, "google/flan-t5-small")
+    study.run(stage)
+    assert baselines.costs(study, []).to_numpy().tolist() == [[1, 2]]
+    script.seconds, script.machine = 0.5, "quicker"
+    study.run(replace(stage, name="timing"))
+    assert baselines.costs(study, []).loc[("flan-t5-small", "classification")].tolist() == [1, 0.5]

@@ -6,22 +6,25 @@ A sample can echo its text, so the tables hold counts and scores and never a gen
 import functools
 import itertools
 import re
-from collections.abc import Sequence
+import zlib
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bcare import baseline_scores
-from bcare.experiment import datasets, stages
+from bcare import scores
+from bcare.experiment import datasets, frames, stages
 from bcare.experiment.stages import Labels
-from bcare.experiment.study import Ask, Stage, Study
+from bcare.experiment.study import KEY, Ask, Stage, Study
 from bcare.experiment.table_store import Spec
 from bcare.inference import calls, models, prompts, ratings
 from bcare.inference.calls import Generate, Prompt, Reply, Score
 from bcare.inference.prompts import Wording
-from bcare.stance import classifiers, entailment, evidence
+from bcare.inference.verifier import on_scale
+from bcare.stance import classifiers, evidence
 
 SAMPLES = 5
 # A text, its target and its gold label.
@@ -33,7 +36,7 @@ def draw(
 ) -> Generate:
     """Asks the classification question for `count` random answers."""
     # The small prompts ask for one word, which leaves a token to end it.
-    tokens = 8 if wording is prompts.INSTRUCTION else 2
+    tokens = 8 if wording.in_paper_style else 2
     prompt = prompts.classify(target, text, labels, wording).prompt
     return Generate(prompt, tokens, temperature=1.0, top_p=0.9, samples=count, seed=seed)
 
@@ -57,7 +60,7 @@ def true_or_false(
     def prompt(target: str, text: str, label: str, note: str = "") -> Prompt:
         asked = prompts.classify(target, text, labels, bare).prompt
         # The paper's form ends by asking for a label, which is not what is wanted here.
-        question = "" if wording is prompts.INSTRUCTION else asked.after
+        question = "" if wording.in_paper_style else asked.after
         proposal = f"{note}\nProposed stance: {wording.words.get(label, label)}\nTrue or False?"
         return Prompt(asked.before, asked.text, question + proposal, "Answer:")
 
@@ -93,7 +96,7 @@ def samples(study: Study, model: str, seed: int = 0) -> Stage:
     return stages.asking("samples", 1, model, requests, read)
 
 
-def meanings(study: Study, model: str, entailer: str = entailment.MODEL, seed: int = 0) -> Stage:
+def meanings(study: Study, model: str, entailer: str = stages.ENTAILER, seed: int = 0) -> Stage:
     """The stage that gives `semantic_entropy` and `evidential_entropy` of the same five answers.
 
     Its model is the entailment model, which is asked once about each ordered pair of answers
@@ -102,7 +105,7 @@ def meanings(study: Study, model: str, entailer: str = entailment.MODEL, seed: i
     wording = classifiers.wording(study, model)
 
     def recipe(dataset: str) -> Spec:
-        request = entailment.implies("{target}", "{text}", "{first}", "{second}")
+        request = prompts.implies("{target}", "{text}", "{first}", "{second}")
         sampled = study.spec(samples(study, model, seed), dataset)
         return {"name": models.short_name(model), "samples": sampled, **stages.describe([request])}
 
@@ -111,13 +114,13 @@ def meanings(study: Study, model: str, entailer: str = entailment.MODEL, seed: i
 
     def read(replies: list[Reply], labels: Labels) -> dict[str, Any]:
         drawn, *judged = replies
-        found = dict(zip(pairs(drawn), map(entailment.is_entailed, judged), strict=True))
+        found = dict(zip(pairs(drawn), map(prompts.is_entailed, judged), strict=True))
         words = list(map(_words, drawn["texts"]))
         entails = [[first == second or found[first, second] for second in words] for first in words]
         sampled = (drawn["texts"], drawn["logprobs"], entails)
         return {
-            "semantic_entropy": round(baseline_scores.semantic_entropy(*sampled), 9),
-            "evidential_entropy": round(baseline_scores.evidential_semantic_entropy(*sampled), 9),
+            "semantic_entropy": round(scores.semantic_entropy(*sampled), 9),
+            "evidential_entropy": round(scores.evidential_semantic_entropy(*sampled), 9),
         }
 
     def compute(examples: pd.DataFrame, ask: Ask) -> pd.DataFrame:
@@ -128,7 +131,7 @@ def meanings(study: Study, model: str, entailer: str = entailment.MODEL, seed: i
         drawn = [unscored if np.isnan(x.get("logprobs", [])).any() else x for x in replies]
         judged = ask(
             [
-                [entailment.implies(target, text, *pair) for pair in pairs(reply)]
+                [prompts.implies(target, text, *pair) for pair in pairs(reply)]
                 for (target, text, _), reply in zip(rows, drawn, strict=True)
             ]
         )
@@ -137,7 +140,39 @@ def meanings(study: Study, model: str, entailer: str = entailment.MODEL, seed: i
             for (_, _, labels), reply, more in zip(rows, drawn, judged, strict=True)
         )
 
-    return Stage("meanings", 1, entailment.local(entailer), recipe, compute)
+    return Stage("meanings", 1, stages.local_entailer(entailer), recipe, compute)
+
+
+def own_samples(
+    study: Study, model: str, shown: pd.DataFrame, entailer: str = stages.ENTAILER, seed: int = 0
+) -> pd.DataFrame:
+    """The rows `shown`, with the columns of `samples` and `meanings`: NaN where a call failed."""
+    counts = study.run(samples(study, model, seed), shown).filter(like="count_")
+    # One dataset at a time, since one whose samples all agree makes no call and has no cost.
+    stage = meanings(study, model, entailer, seed)
+    found = pd.concat(study.run(stage, rows) for _, rows in shown.groupby("dataset"))
+    entropies = shown[KEY].merge(found).reindex(columns=["semantic_entropy", "evidential_entropy"])
+    return shown.join(counts.join(entropies).set_axis(shown.index))
+
+
+def drawn_labels(shown: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
+    """The rows `shown`, with five labels drawn by each one's `p_<label>`, and no model call.
+
+    They gain `count_<label>`, and `mass_<label>`: the label's probability if it was drawn, else 0.
+    A row's draws depend only on the seed and its `dataset`, `model` and `row`.
+    """
+    result = shown.copy()
+    for (dataset, model), rows in shown.groupby(["dataset", "model"]):
+        # A user's file keeps its draws when it is moved.
+        setting = zlib.crc32(f"{Path(str(dataset)).name} {model}".encode())
+        lots = [np.random.default_rng([seed, setting, row]).random(SAMPLES) for row in rows["row"]]
+        p, labels = frames.arrays(rows, "p")[0], datasets.labels(str(dataset))
+        edges = np.cumsum(p, axis=1)[:, None, :-1] / p.sum(axis=1)[:, None, None]
+        drawn = (np.array(lots)[:, :, None] >= edges).sum(axis=2)
+        counts = np.eye(len(labels))[drawn].sum(axis=1)
+        result.loc[rows.index, frames.class_columns("count", labels)] = counts
+        result.loc[rows.index, frames.class_columns("mass", labels)] = p * (counts > 0)
+    return result
 
 
 def p_true_sizes(study: Study, model: str) -> tuple[int, int]:
@@ -147,7 +182,7 @@ def p_true_sizes(study: Study, model: str) -> tuple[int, int]:
     the demonstrations again for every row.
     """
     wording = classifiers.wording(study, model)
-    if wording is prompts.INSTRUCTION:
+    if wording.in_paper_style:
         return 20, 10
     return (6 if wording.demonstrations else 2), SAMPLES
 
@@ -205,16 +240,35 @@ def self_verification(study: Study, model: str, shown: str) -> Stage:
     return stages.asking("self_verification", 1, model, requests, _read_logodds)
 
 
-def direct(study: Study, verifier: str, shown: str) -> Stage:
-    """The stage that asks a verifier if a label is right.
+def logodds(study: Study, stage_for: Callable[[str], Stage], shown: pd.DataFrame) -> pd.Series:
+    """Each row's `logodds` from `stage_for(its prediction)`: NaN where the call failed."""
+    table = stages.showing(study, stage_for, shown).reindex(columns=["logodds"])
+    return table["logodds"].astype(float).set_axis(shown.index)
 
-    It gives the rating `evidence_correct` in the paper's style, and else the `logodds` of yes.
+
+def correctness(study: Study, verifier: str, shown: pd.DataFrame) -> pd.Series:
+    """A verifier's rating, from 0 to 3, of whether each row's `prediction` is right.
+
+    A small verifier's log-odds of yes are centred within each label shown, then cut to levels.
     """
-    if stages.in_paper_style(study, verifier):
-        request = functools.partial(ratings.direct, shown=shown)
-        return evidence.rating("direct_ratings", verifier, request)
+    writes_ratings = stages.in_paper_style(study, verifier)
 
-    def requests(target: str, text: str, labels: Labels) -> list[Score]:
-        return [prompts.is_it_right(target, text, shown)]
+    def stage(label: str) -> Stage:
+        if writes_ratings:
+            request = functools.partial(ratings.direct, shown=label, style=study.prompt_style)
+            return evidence.rating("direct_ratings", verifier, request)
 
-    return stages.asking("direct_evidence", 1, verifier, requests, _read_logodds)
+        def requests(target: str, text: str, labels: Labels) -> list[Score]:
+            return [prompts.is_it_right(target, text, label)]
+
+        return stages.asking("direct_evidence", 1, verifier, requests, _read_logodds)
+
+    table = stages.showing(study, stage, shown).set_axis(shown.index)
+    rating = table.reindex(columns=["evidence_correct"])["evidence_correct"].astype(float)
+    if not writes_ratings:
+        for (dataset, label), rows in table.query("failure == ''").groupby(
+            ["dataset", "prediction"]
+        ):
+            centred = stages.centred(study, stage(label), dataset, rows, ["logodds"])
+            rating[rows.index] = on_scale(centred[:, 0], "ordinal")
+    return rating
