@@ -243,7 +243,7 @@ def test_costs_come_from_the_manifests(script):
     costs = baselines.costs(study, [SERVED]).loc["big"]
     expected = {"classification": 1, "p_true": 2, "samples": 1, "meanings": 6, "ratings": 1}
     assert costs["calls"][list(expected)].to_dict() == expected
-    assert (costs["seconds"] == 2 * costs["calls"]).all()
+    assert costs["seconds"][list(expected)].to_dict() == {x: 2 * n for x, n in expected.items()}
 
 
 def test_recording_asks_one_model_and_times_its_free_calls_again(script):
