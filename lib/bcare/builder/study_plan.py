@@ -13,7 +13,6 @@ from bcare.inference import adapters, calls
 from bcare.qa import answering, correctors, questions
 from bcare.qa.questions import QuestionStudy
 from bcare.stance import (
-    ablations,
     baselines,
     classifiers,
     evidence,
@@ -91,7 +90,7 @@ PLAN = (
     Part("greedy", _LLMS, lambda study, model: study.run(classifiers.greedy(study, model)), 10),
     Part("main", _MODELS, _main, PANEL_SIZE),
     Part("main", _MODELS, _main),
-    Part(ablations.PART, (*_LLMS, _LAPTOP), ablations.record, PANEL_SIZE),
+    Part(baselines.ABLATIONS, (*_LLMS, _LAPTOP), baselines.record_ablations, PANEL_SIZE),
     Part(baselines.PART, (*_LLMS, _LAPTOP), baselines.record, PANEL_SIZE),
     Part("verifiers", _OTHER_VERIFIERS, evidence.profiles, PANEL_SIZE),
     Part("trump", [_LAPTOP], evidence.profiles, 707, ["semeval_trump"]),
