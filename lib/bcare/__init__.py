@@ -11,8 +11,8 @@ __all__ = ["UserError", "evaluate", "metrics", "queue", "rank", "report", "risk"
 
 # Imported only when asked for, since they bring pandas.
 _HOMES = {
-    "rank": "triage.frames",
-    "evaluate": "triage.frames",
+    "rank": "triage.pipeline",
+    "evaluate": "triage.evaluation",
     "queue": "review.folder",
     "report": "review.report",
 }
