@@ -238,9 +238,9 @@ def test_several_prediction_columns_share_the_evidence(run):
 
 
 def test_a_users_own_column_is_not_lost_to_a_result(run):
-    ranked = run(sample().assign(review="five stars"))
+    ranked = run(sample().assign(review="five stars")).assign(flag="spam")
     assert set(ranked["input_review"]) == {"five stars"}
-    assert run(ranked).equals(ranked)
+    assert run(ranked)[list(ranked)].equals(ranked)
     read = reopening.read("in.csv", Layout(columns={"text": "Review"}))
     assert set(read.tidy["text"]) == {"five stars"}
 
@@ -253,6 +253,7 @@ def test_a_users_own_column_is_not_lost_to_a_result(run):
         ("question,comment,topic,prediction\nq,x,t,FAVOR\n", [], "'question' and 'topic'"),
         ("text,target,prediction\nx,NONE,FAVOR\ny,pro,FAVOR\n", [], "is a label's name"),
         ("text,prediction,score,confidence\nx,FAVOR,.5,.6\n", [], "'score' and 'confidence'"),
+        ("target,text,prediction,prob\n" + "t,x,pro,.9\n" * 9 + "t,x,pro,85", [], "Row 11"),
         ("target,text,prediction\nt,x,FAVOR\n", ["--ranker", "entrpy"], "mean 'entropy'"),
         ("target,tweet,body,prediction\nt,x,y,FAVOR\n", [], "--column text=NAME"),
         ("target,text,prediction\nt," + "x" * 20_001 + ",FAVOR\n", [], "limit of 20,000"),

@@ -102,7 +102,9 @@ def _confidences(table: pd.DataFrame, free: list[str]) -> list[str]:
     if len(classes(table, "p")) > 1 or len(classes(table, "logit")) > 1:
         return []
     alike = (table[x] for x in free if matching([x], NAMES["confidence"][0].split(), ""))
-    return [str(x.name) for x in alike if _is_share(_shares(x, strict=False).dropna())]
+    found = {str(x.name): _shares(x, strict=False).dropna() for x in alike}
+    # A few cells out of range are mistakes, which reading the column then names.
+    return [name for name, x in found.items() if x.between(0, 1 + _SLACK).mean() > 0.8]
 
 
 def beside(cells: pd.DataFrame, added: Collection[str]) -> pd.DataFrame:
@@ -232,12 +234,8 @@ def probabilities(table: pd.DataFrame, labels: LabelSet) -> Floats | None:
 def _shares(cells: pd.Series, strict: bool) -> pd.Series:
     values = tables.numbers(cells, strict)
     # A language model often states its confidence out of 100.
-    is_percent = tables.key(str(cells.name)) != "score" and 10 < values.max() <= 100
+    is_percent = tables.key(str(cells.name)) != "score" and values.median() > 10
     return values / 100 if is_percent else values
-
-
-def _is_share(values: pd.Series) -> bool:
-    return len(values) > 0 and bool(values.between(0, 1 + _SLACK).all())
 
 
 def from_confidence(cells: pd.Series, predicted: np.ndarray, classes: int) -> Floats:

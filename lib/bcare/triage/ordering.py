@@ -22,6 +22,7 @@ Ranker = str | ErrorModel
 SMALL = 2000
 # The chapter 12_verifier_strength compares it with other shares on dev rows.
 INSIDE = 0.5
+_FLAGS = f"$|no evidence|text cut|second verifier|copy of rank|{NO_LABEL}"
 
 
 def budget_size(rows: int, budget: float | str) -> int:
@@ -176,16 +177,18 @@ def table(given: Predictions, added: pd.DataFrame) -> pd.DataFrame:
     if {*RESULTS} <= {*headers}:
         suffixes = ["", *(f"_{header}" for header in headers if f"risk_{header}" in headers)]
         old += [name + suffix for name in RESULTS for suffix in suffixes]
-        old += ["flag"] if headers[-1] == "flag" else []
+        if "flag" in headers and given.table["flag"].str.match(_FLAGS).all():
+            old.append("flag")
     # Evidence for a label outside the set would bring that label back when the file is read.
     rated = columns.classes(given.table, "evidence")
     spare = [header for header, label in evidence.items() if label in rated]
     rows = _respelt(given) if given.frame is None else given.frame
     new = {name: values.to_numpy() for name, values in added.items()}
-    for name in {*own} & {*new} if given.frame is not None else ():
+    for name in {*own} & {*new} & {*rows} if given.frame is not None else ():
         if np.array_equal(rows[name].to_numpy(), new[name]):  # it keeps its type
             new[name] = rows[name].array
-    rows = columns.beside(rows.drop(columns=old, errors="ignore"), [*added, *spare])
+    gone = [header for header in rows if str(header).strip() in {*old} - {""}]
+    rows = columns.beside(rows.drop(columns=gone), [*added, *spare])
     if given.frame is None and (roles := _to_remember(given, rows)):
         rows = rows.assign(**{columns.READ_AS: roles})
     return rows.assign(**new).take(np.argsort(added["rank"]))
