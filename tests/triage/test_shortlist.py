@@ -1,11 +1,14 @@
 """Which rows `bcare.rank` has rated, and by whom. Stand-ins answer for the compact verifiers."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import bcare
-from bcare import paths
+from bcare import UserError, paths
+from bcare.commands import cli
 from bcare.inference.verifier import Verifier
 from bcare.triage import evaluation, ordering, pipeline
 from mock_server import MockServer, completion, error, message
@@ -33,8 +36,7 @@ def asked(monkeypatch):
     monkeypatch.setattr(ordering, "SMALL", 20)
     monkeypatch.setattr(Verifier, "rate", rate)
     monkeypatch.setattr(Verifier, "calls_needed", lambda self, targets, texts: len(set(texts)))
-    monkeypatch.setattr(pipeline.models, "seconds", lambda model, texts: 6 * len(texts), False)
-    monkeypatch.setattr(pipeline.adapters, "DEFAULT", "compact-large")
+    monkeypatch.setattr(pipeline.models, "seconds", lambda model, texts: 6 * len(texts))
     monkeypatch.setattr(pipeline.models, "pin", lambda model: {})
     return asked
 
@@ -101,7 +103,7 @@ def test_a_saved_model_gets_the_verifier_that_it_learnt_from(asked, tmp_path):
     asked.clear()
     bcare.rank(rows(200), ranker=tmp_path / "model.json")
     assert list(asked) == ["compact"]
-    with pytest.raises(bcare.UserError, match="verifier compact, not compact-large"):
+    with pytest.raises(UserError, match="verifier compact, not compact-large"):
         bcare.rank(rows(20), ranker=tmp_path / "model.json", verifier="compact-large")
     released = paths.HOME / "tests/formats/1/error_model.json"
     assert bcare.rank(rows(200), ranker=released)["risk"].notna().all()
@@ -115,3 +117,56 @@ def test_refused_and_blank_texts_are_flagged_and_ranked_by_their_confidence():
     assert ranked["review"][:13].sum() == 6
     assert ranked["flag"].str.startswith("no evidence: ").tolist() == [False] * 13 + [True] * 7
     assert ranked["priority"][13:].is_monotonic_decreasing
+
+
+@pytest.fixture
+def rated():
+    """Twenty rows of falling risk."""
+    against = np.linspace(3, 0.15, 20).round(2)
+    rows = {"target": "t", "text": [f"text {i}." for i in range(20)], "prediction": "FAVOR"}
+    return pd.DataFrame(rows | dict(zip(EVIDENCE, [1.0, against, 0.0], strict=True)))
+
+
+def test_a_second_verifier_gets_only_the_rows_at_the_queues_edge(rated):
+    def respond(body):
+        return error(403) if "text 8." in message(body) else completion()
+
+    with MockServer(respond) as server:
+        ranked = bcare.rank(rated, budget=8, second_verifier=server.model, second_budget="20%")
+    sent = np.flatnonzero(ordering.at_edge(np.arange(1, 21), 8, 4))
+    assert {7, 8} <= set(sent) and len(server.bodies) == 4
+    merged = ranked.index[ranked["rated_by"] == "mock"]
+    assert sorted(merged) == [row for row in sent if row != 8]
+    assert (ranked.loc[merged, EVIDENCE] == [3, 1, 0]).all(axis=None)
+    assert not ranked.loc[merged, "review"].any() and ranked["review"].sum() == 8
+    assert ranked.loc[8, "flag"].startswith("second verifier") and np.isfinite(ranked["risk"]).all()
+
+
+@pytest.mark.parametrize(("budget", "count"), [(1, 5), (10, 20), (19, 6), (7, 1)])
+def test_as_many_rows_are_sent_as_were_paid_for(budget, count):
+    assert ordering.at_edge(np.arange(20, 0, -1), budget, count).sum() == count
+
+
+def test_a_named_verifier_fills_only_the_gaps(rated):
+    rated.loc[3, "evidence_none"] = np.nan
+    with MockServer() as server:
+        ranked = bcare.rank(rated, verifier=server.model).sort_index()
+    assert len(server.bodies) == 1 and ranked.loc[3, EVIDENCE].tolist() == [3, 1, 0]
+    assert ranked.index[ranked["rated_by"] == "mock"].tolist() == [3]
+    assert np.array_equal(ranked[EVIDENCE].drop(3), rated[EVIDENCE].drop(3))
+
+
+def test_an_error_model_refuses_another_verifier_or_scale_before_any_call(rated, tmp_path):
+    rated.assign(gold=["AGAINST", "FAVOR"] * 10, rated_by="compact").to_csv(tmp_path / "in.csv")
+    model = str(tmp_path / "model.json")
+    assert cli.main(["learn", str(tmp_path / "in.csv"), "--out", model]) == 0
+    saved = json.loads((tmp_path / "model.json").read_text())
+    assert [saved[x] for x in ("verifiers", "scale")] == [["compact"], "continuous"]
+    assert (
+        bcare.rank(rated.assign(rated_by="compact"), ranker=model)["priority"].between(0, 1).all()
+    )
+    with MockServer() as server, pytest.raises(UserError, match="verifier compact, not mock"):
+        bcare.rank(rated.drop(columns=EVIDENCE), ranker=model, verifier=server.model)
+    assert not server.bodies
+    with pytest.raises(UserError, match="continuous evidence, and this is ordinal"):
+        bcare.rank(rated.round(), ranker=model)

@@ -169,7 +169,7 @@ def _forecast(given: Predictions, rater: Verifier, is_sent: np.ndarray) -> str:
         f"{rater.rated_by} is to rate {len(texts):,} of the {len(is_sent):,} rows, which need "
         f"{needed:,} model calls"
     )
-    if not needed or not (seconds := _seconds(rater.model, list(texts))):
+    if not needed or not (seconds := models.seconds(rater.model, list(texts))):
         return f"{sentence}."
     minutes = seconds * needed / len(texts) / 60
     return f"{sentence} and about {max(1, round(minutes)):,} min."
@@ -267,7 +267,3 @@ def _summary(given: Predictions, added: pd.DataFrame, flags: np.ndarray) -> list
         f"{review.sum():,} of {len(review):,} rows are marked for review.",
         *(f"{rows.sum():,} rows {words}." for words, rows in counted.items() if rows.any()),
     ]
-
-
-def _seconds(model: str, texts: list[str]) -> Any:  # until `models` has it
-    return getattr(models, "seconds", lambda *_: None)(model, texts)
