@@ -14,7 +14,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import expit, logsumexp, softmax
 
-from bcare import baseline_scores
+from bcare import scores
 from bcare.experiment import stages
 from bcare.experiment.study import Ask, Stage, Study
 from bcare.inference import calls, models, prompts
@@ -252,7 +252,7 @@ def meanings(study: Study, model: str, entailer: str, seed: int = 0) -> Stage:
                 return {}
             said, logprobs = [x.text for x in drawn[i]], [sum(x.logprobs) for x in drawn[i]]
             same = [[a == b or (min(a, b), max(a, b)) in pairs[i] for b in said] for a in said]
-            return {"semantic_entropy": baseline_scores.semantic_entropy(said, logprobs, same)}
+            return {"semantic_entropy": scores.semantic_entropy(said, logprobs, same)}
 
         return _table(replies, score)
 
