@@ -10,8 +10,7 @@ import urllib.request
 import pytest
 
 from bcare import paths
-from bcare.review.folder import Review
-from bcare.triage import reopening
+from bcare.review.folder import queue
 from reviewing import sample_file
 
 pytestmark = pytest.mark.full
@@ -57,8 +56,7 @@ def api(tmp_path):
 
 
 def test_the_tool_takes_our_tasks_and_we_read_its_export(api, tmp_path):
-    ranked = reopening.read(sample_file(tmp_path / "ranked.csv"))
-    review = Review.create(tmp_path / "review", ranked, 6, 2)
+    review = queue(sample_file(tmp_path / "ranked.csv"), tmp_path / "review", 6, 2)
     folder = review.for_label_studio()
     project = api(
         "projects", {"title": "test", "label_config": (folder / "config.xml").read_text()}
@@ -78,5 +76,5 @@ def test_the_tool_takes_our_tasks_and_we_read_its_export(api, tmp_path):
             {"result": [result] * bool(choice), "was_cancelled": not choice},
         )
     export = api(f"projects/{project['id']}/export?exportType=JSON")
-    (review.folder / "export.json").write_text(json.dumps(export, indent=1))
+    (folder / "export.json").write_text(json.dumps(export, indent=1))
     assert review.decisions() == {1: "FAVOR", 2: "AGAINST", 3: "?", 4: "NONE"}

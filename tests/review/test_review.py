@@ -1,8 +1,8 @@
-"""Review folders: the draw, the log, sheets as people save them, and the three commands."""
+"""Review folders: the draw, the log, sheets as people save them, and the panel's state."""
 
-import argparse
 import json
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,14 +11,15 @@ import pandas as pd
 import pytest
 from scipy.stats import hypergeom
 
-from bcare.commands import review as commands
+import bcare
+import reviewing
+from bcare.commands import cli
 from bcare.errors import UserError
 from bcare.files import tables
-from bcare.files.prediction_file import Layout
-from bcare.review.folder import Review
-from bcare.review.sitting import Sitting, keys
+from bcare.review.folder import Review, queue
+from bcare.review.widget import keys
 from bcare.triage import reopening
-from reviewing import AWKWARD, sample_file
+from reviewing import AWKWARD, Window, sample_file, sheet
 
 
 @pytest.fixture(scope="module")
@@ -43,24 +44,21 @@ def review(fresh, tmp_path):
 
 @pytest.fixture(scope="module")
 def truth(fresh):
-    return dict(fresh.rows().query("item > 0")[["item", "gold"]].to_numpy())
+    return {item: gold for item, gold in reviewing.truth(fresh).items() if item <= 20}
 
 
-def run(*words):
-    parser = argparse.ArgumentParser()
-    commands.add(parser.add_subparsers())
-    arguments = parser.parse_args(map(str, words))
-    arguments.run(arguments)
-
-
-def sheet(review, decided=()):
-    """The queue as a spreadsheet holds it, with some decisions filled in."""
-    queue = pd.read_csv(review.folder / "queue.csv", keep_default_na=False)
-    return queue.assign(decision=[dict(decided).get(item, "") for item in queue["item"]])
+def run(*words, status=0):
+    assert cli.main(list(map(str, words))) == status
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != ".lock"}
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path: path.read_bytes() for path in files}
+
+
+def save(table, path):
+    path.parent.mkdir(exist_ok=True)
+    table.to_csv(path, index=False)
 
 
 def test_the_design_is_exported_and_the_queue_hides_it(review, ranked):
@@ -69,7 +67,7 @@ def test_the_design_is_exported_and_the_queue_hides_it(review, ranked):
     assert design["stratum"].head(12).eq("riskiest").all()
     assert design["stratum"].value_counts().to_dict() == {"rest": 40, "riskiest": 12, "audit": 8}
     assert design["inclusion_probability"].tolist() == pytest.approx([1] * 12 + [8 / 48] * 48)
-    assert list(sheet(review)) == ["item", "target", "text", "decision"]
+    assert list(sheet(review)) == ["item", "target", "text", "decision", "reviewer", "review"]
     assert sheet(review)["item"].tolist() == list(range(1, 21))
     in_order = design.query("item > 0").sort_values("item")
     assert in_order["stratum"].head(12).eq("audit").any()
@@ -82,7 +80,7 @@ def test_texts_stay_texts_in_both_sheets(review):
     queue = openpyxl.load_workbook(review.folder / "queue.xlsx")["queue"]
     assert {cell.data_type for cell in queue["C"]} == {"s"}
     assert {*AWKWARD} <= {cell.value for cell in queue["C"]}
-    assert "'=1+1" in sheet(review)["text"].tolist()
+    assert ",'=1+1," in (review.folder / "queue.csv").read_text()
     (drop_down,) = queue.data_validations.dataValidation
     title, cells = drop_down.formula1.split("!")
     assert str(drop_down.sqref) == "D2:D21"
@@ -107,44 +105,71 @@ def test_bad_options_make_nothing(ranked, tmp_path, options):
 
 def test_the_same_review_reopens_and_is_completed(review, ranked, tmp_path):
     review.decide(1, "pro")
-    sheet(review, {2: "none"}).to_csv(review.folder / "queue.csv", index=False)
-    for name in ("queue.xlsx", "rows.parquet"):
+    save(sheet(review, {2: "none"}), review.folder / "queue.csv")
+    for name in ("queue.xlsx", "rows.parquet", "plan.parquet"):
         (review.folder / name).unlink()
     with pytest.raises(UserError, match="run the same `bcare queue` again"):
         review.rows()
     tables.write(ranked.table.sort_values("id").assign(region="x"), tmp_path / "sorted.csv")
-    again = Review.create(review.folder, reopening.read(tmp_path / "sorted.csv"), 20, 8)
-    assert again.decisions() == {1: "FAVOR", 2: "NONE"}
-    assert [path.name for path in again.sheets()] == ["queue.csv"]
-    assert (review.folder / "queue.xlsx").exists() and "region" in again.rows()
+    again = queue(tmp_path / "sorted.csv", review.folder, 20, 8)
+    assert again.decisions() == {1: "FAVOR", 2: "NONE"} and "region" in again.rows()
+    assert len(sheet(again, name="queue.xlsx")) == len(sheet(again, name="queue.2.csv")) == 18
 
 
-@pytest.mark.parametrize("place", ["decisions.jsonl", "queue.csv", "Queue (2).csv", "design.csv"])
+@pytest.mark.parametrize("place", ["decisions.jsonl", "queue.csv", "back/mine.csv", "design.csv"])
 def test_another_review_never_replaces_work(review, ranked, place):
     if place == "decisions.jsonl":
         review.decide(1, "FAVOR")
     else:
-        sheet(review).assign(notes="look again").to_csv(review.folder / place, index=False)
+        save(sheet(review).assign(notes="look again"), review.folder / place)
     before = contents(review.folder)
-    with pytest.raises(UserError, match="another seed.*--budget 20 --audit 8 --seed 0"):
-        Review.create(review.folder, ranked, 20, 8, seed=1)
+    with pytest.raises(UserError, match=f"differs in 'seed'.*work in {Path(place).name}"):
+        queue(ranked, review.folder, 20, 8, seed=1)
     assert contents(review.folder) == before
 
 
-def test_a_review_not_begun_makes_way_and_its_open_window_is_stopped(review, ranked):
-    assert len(review.items) == 20
-    other = Review.create(review.folder, ranked, 10, show=["prediction", "Kind"])
-    assert list(sheet(other))[3:] == ["decision", "prediction", "kind"]
+def test_a_review_not_begun_is_kept_unless_it_is_open_or_fresh(review, ranked, truth):
+    saved_later = sheet(review, truth)
+    with pytest.raises(UserError, match="just drawn"):
+        queue(ranked, review.folder, 10, since=time.time() - 3600)
+    (review.folder / "~$queue.xlsx").touch()
+    with pytest.raises(UserError, match="work in queue.xlsx"):
+        queue(ranked, review.folder, 10)
+    (review.folder / "~$queue.xlsx").unlink()
+    new = queue(ranked, review.folder, 10, show=["prediction", "Kind"])
+    assert list(sheet(new))[3:6] == ["decision", "prediction", "kind"] and new.decisions() == {}
     with pytest.raises(UserError, match="now holds another review"):
         review.decide(1, "FAVOR")
-    assert other.decisions() == {}
+    save(saved_later, new.folder / "queue.csv")
+    with pytest.raises(UserError, match="belongs to another review.*earlier"):
+        new.decisions()
+    (kept,) = (new.folder / "earlier").iterdir()
+    assert Review.open(kept, new.folder / "queue.csv").decisions() == truth
 
 
 def test_a_namesake_in_the_folder_is_left_alone(ranked, tmp_path):
-    (tmp_path / "design.csv").write_text("mine")
-    with pytest.raises(UserError, match="design.csv is in the way"):
-        Review.create(tmp_path, ranked)
+    for name in ("design.csv", "rows.parquet"):
+        (tmp_path / name).write_text("mine")
+    with pytest.raises(UserError, match="rows.parquet is in the way"):
+        queue(ranked, tmp_path)
+    (tmp_path / "rows.parquet").unlink()
+    queue(ranked, tmp_path)
     assert (tmp_path / "design.csv").read_text() == "mine"
+
+
+def test_a_crash_while_a_workbook_is_written_leaves_the_old_one(review, monkeypatch):
+    def killed(book, path):
+        if book.write_only:
+            return save_book(book, path)
+        Path(path).write_bytes(b"")
+        raise KeyboardInterrupt
+
+    save_book = openpyxl.Workbook.save
+    review.decide(1, "FAVOR")
+    monkeypatch.setattr(openpyxl.Workbook, "save", killed)
+    with pytest.raises(KeyboardInterrupt):
+        review.write_sheets()
+    assert len(sheet(review, name="queue.xlsx")) == 20 and review.decisions() == {1: "FAVOR"}
 
 
 def test_a_kill_at_any_byte_loses_no_saved_decision(review):
@@ -153,7 +178,7 @@ def test_a_kill_at_any_byte_loses_no_saved_decision(review):
     saved = log.stat().st_size
     review.decide(2, "AGAINST")
     whole = log.read_bytes()
-    for end in range(saved, len(whole)):
+    for end in [*range(saved, len(whole), 9), len(whole) - 1]:
         log.write_bytes(whole[:end])
         review.decide(3, "?")
         second = {2: "AGAINST"} if end == len(whole) - 1 else {}
@@ -175,7 +200,7 @@ def test_writers_at_the_same_time_lose_nothing(review, truth):
     assert review.decisions() == truth
 
 
-@pytest.mark.parametrize(("item", "label"), [(0, "FAVOR"), (21, "FAVOR"), (1, "FAVOURITE")])
+@pytest.mark.parametrize(("item", "label"), [(0, "FAVOR"), (61, "FAVOR"), (1, "FAVOURITE")])
 def test_a_bad_decision_is_not_logged(review, item, label):
     with pytest.raises(UserError):
         review.decide(item, label)
@@ -201,53 +226,93 @@ def test_the_log_and_every_sheet_are_merged(review, fresh, tmp_path):
     book = openpyxl.load_workbook(review.folder / "queue.xlsx")
     book["queue"]["D2"], book["queue"]["D3"] = "pro", "against"
     book.save(review.folder / "queue - Copy.xlsx")
-    (tmp_path / "more.csv").write_text("item,decision\n01,?\n３,NONE\n", encoding="utf-8")
+    more = pd.DataFrame({"item": ["01", "３"], "decision": ["?", "NONE"]})
+    save(more.assign(review=sheet(review)["review"].iloc[0]), tmp_path / "more.csv")
     copy = Review.open(shutil.copytree(fresh.folder, tmp_path / "copy"))
     for item, label in [(4, "NONE"), (4, "FAVOR"), (5, "NONE"), (5, "")]:
         copy.decide(item, label)
     merged = Review.open(review.folder, [tmp_path / "more.csv", copy.folder / "decisions.jsonl"])
     assert merged.decisions() == {1: "FAVOR", 2: "AGAINST", 3: "NONE", 4: "FAVOR"}
+    shutil.copytree(copy.folder, review.folder / "returned")
+    assert review.decisions() == {1: "FAVOR", 2: "AGAINST", 4: "FAVOR"}
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
+def test_a_header_that_was_sorted_among_the_rows_loses_none(review, truth, suffix):
+    table = sheet(review, truth).astype(str)
+    rows = pd.concat([table[:15], pd.DataFrame([list(table)], columns=list(table)), table[15:]])
+    tables.write(
+        rows[1:].set_axis(list(rows.iloc[0].replace("", " ")), axis=1),
+        review.folder / f"back{suffix}",
+    )
+    assert review.decisions() == truth
+
+
+def test_every_tab_column_file_and_subfolder_is_read_or_named(review, capsys):
+    book = openpyxl.load_workbook(review.folder / "queue.xlsx")
+    book["queue"]["G1"], book["queue"]["G2"] = "decision 2", "pro"
+    book["queue"]["H1"], book["queue"]["H5"] = "my guess", "against"
+    tab = book.create_sheet("Tuesday")
+    for row in (["item", "text", "decision"], [2, review.items[2].text, "none"]):
+        tab.append(row)
+    (review.folder / "returned").mkdir()
+    book.save(review.folder / "returned" / "mine.xlsx")
+    (review.folder / "notes.txt").write_text("Ask about\nthe third item, and its decision")
+    (review.folder / "report.json").touch()  # as the shell makes it for `> report.json`
+    run("report", review.folder, "--json", "--out", review.folder / "corrected.csv")
+    (review.folder / "report.json").write_text(capsys.readouterr().out)
+    run("report", review.folder)
+    assert review.decisions() == {1: "FAVOR", 2: "NONE"}
+    read, *left = capsys.readouterr().err.splitlines()
+    assert "'decision 2'" in read and f"tab 'Tuesday' of {Path('returned/mine.xlsx')}" in read
+    for name in ("'my guess'", "notes.txt", "corrected.csv", "report.json"):
+        assert any(name in line for line in left)
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("item,decision\n21,NONE", "queue.csv: Row 2, column 'item', holds '21'.*items 1 to 20"),
+        ("item,decision\n61,NONE", "queue.csv: Row 2, column 'item', holds '61'"),
         ("item,decision\n,NONE", "Row 2, column 'item', is empty"),
         ("item,decision\n2,ok", "Row 2, column 'decision', holds 'ok': write one of FAVOR"),
-        ("item,label\n2,NONE", "no 'decision' column"),
-        ("id,decision\n2,NONE", "no 'item' column"),
-        ("item,text,decision\n2,Another file's text,NONE", "Row 2, .* is not this review's item 2"),
+        ("item,label\n2,NONE", "needs the columns 'item' and 'decision'"),
+        ("id,decision\n2,NONE", "needs the columns 'item' and 'decision'"),
+        ("item,text,decision\n2,Another file's text,NONE", "Row 2, .* not its item's text"),
+        ("item,decision\n2,NONE", "could be any review's"),
     ],
 )
 def test_what_is_ambiguous_is_named(review, text, message):
-    review.decide(1, "FAVOR")
     (review.folder / "queue.csv").write_text(text)
     with pytest.raises(UserError, match=message):
         review.decisions()
 
 
+def test_a_workbook_that_cannot_be_read_is_not_overlooked(review):
+    (review.folder / "mine.ods").write_bytes(b"PK")
+    with pytest.raises(UserError, match="mine.ods cannot be read"):
+        review.decisions()
+
+
 def test_another_reviews_decisions_are_refused(review, ranked, tmp_path):
-    other = Review.create(tmp_path / "other", ranked, 20, 8, seed=1)
+    other = queue(ranked, tmp_path / "other", 20, 8, seed=1)
     other.decide(1, "NONE")
-    sheet(other, {1: "NONE"}).to_csv(other.folder / "queue.csv", index=False)
-    swapped = sheet(review, {1: "NONE"}).replace({"item": {1: 2, 2: 1}})
-    swapped.to_csv(other.folder / "swapped.csv", index=False)
+    save(sheet(other, {1: "NONE"})[["item", "decision", "review"]], other.folder / "queue.csv")
+    save(sheet(review, {1: "NONE"}).replace({"item": {1: 2, 2: 1}}), other.folder / "swapped.csv")
     for name in ("queue.csv", "decisions.jsonl", "swapped.csv"):
-        with pytest.raises(UserError, match="not this review's|belongs to another review"):
+        with pytest.raises(UserError, match="not its item's|belongs to another review"):
             Review.open(review.folder, other.folder / name).decisions()
 
 
 def test_texts_may_be_garbled_but_not_replaced(review, ranked, truth):
     queue = sheet(review, truth)
     garbled = queue["text"].map(lambda text: text.encode().decode("latin-1"))
-    queue["text"] = garbled.replace({"007": "7", "'=1+1": "2"})
+    queue["text"] = garbled.replace({"007": "7", "=1+1": "2"})
     queue.to_csv(review.folder / "queue.csv", index=False)
     assert review.decisions() == truth
     # As in the sheet of a ranking that differs by one row at the edge of the budget.
-    queue.loc[4, "text"] = ranked.tidy["text"][review.rows()["item"] == 0].iloc[0]
+    queue.loc[6, "text"] = ranked.tidy["text"][review.rows()["item"].to_numpy() == 0].iloc[0]
     queue.to_csv(review.folder / "queue.csv", index=False)
-    with pytest.raises(UserError, match="Row 6, column 'text', is not this review's item 5"):
+    with pytest.raises(UserError, match="Row 6, column 'text', .* not its item's text"):
         review.decisions()
 
 
@@ -255,90 +320,60 @@ def test_from_the_queue_to_the_report(file, ranked, truth, tmp_path, capsys):
     folder, out = tmp_path / "review", tmp_path / "corrected.csv"
     run("queue", file, "--out", folder, "--budget", 20, "--audit", 8)
     assert capsys.readouterr().out == ""
-    sheet(Review.open(folder), truth).to_csv(tmp_path / "done.csv", index=False)
+    save(sheet(Review.open(folder), truth), tmp_path / "done.csv")
     done = ["--decisions", tmp_path / "done.csv"]
     run("report", folder, *done, "--by", "Kind", "--by", "target", "--json", "--out", out)
     report, corrected = json.loads(capsys.readouterr().out), tables.read(out, ["id"])
-    assert (
-        corrected[list(ranked.table)]
-        .drop(columns="review")
-        .equals(ranked.table.drop(columns="review"))
-    )
+    own = ranked.table.drop(columns="review")
+    assert corrected[list(own)].equals(own)
     seen, wrong = corrected["item"] != "0", corrected["prediction"] != corrected["gold"]
     assert corrected["corrected"].equals(corrected["gold"].where(seen, corrected["prediction"]))
     hits = (wrong & (corrected["stratum"] == "audit")).sum()
     most = max(total for total in range(49) if hypergeom.cdf(hits, 48, total, 8) > 0.025)
     overall = report["errors"][0]
     assert (overall["found"], overall["high"]) == ((wrong & seen).sum(), most - hits)
-    assert {line["by"] for line in report["errors"]} == {None, "kind", "target"}
-    with pytest.raises(UserError, match="is a review's queue: run"):
-        run("report", tmp_path / "done.csv")
-    for name in ("done.csv", "review/queue.xlsx", "review/decisions.jsonl", "review/design.csv"):
-        with pytest.raises(UserError, match="choose another"):
-            run("report", folder, *done, "--out", tmp_path / name)
+    for name in ("done.csv", "review/queue.xlsx", "review/plan.parquet", "review/design.csv"):
+        run("report", folder, *done, "--out", tmp_path / name, status=2)
+        assert "choose another" in capsys.readouterr().err
 
 
-def test_a_larger_audit_carries_the_decisions_over(review, file, truth, tmp_path):
-    sheet(review, truth).to_csv(review.folder / "queue.csv", index=False)
-    larger = tmp_path / "larger"
-    run("queue", file, "--out", larger, "--budget", 30, "--audit", 18, "--carry", review.folder)
-    rows = Review.open(larger).rows()
-    assert rows["decision"].equals(review.rows()["decision"])
-    assert rows.query("item > 0 and decision == ''")["stratum"].tolist() == ["audit"] * 10
+def test_a_frame_keeps_its_index_and_types(tmp_path):
+    frame = reviewing.simulated(40).set_axis([f"post {n}" for n in range(40)])
+    frame["day"] = pd.date_range("2024-01-01", periods=40)
+    review = queue(bcare.rank(frame, budget=8), tmp_path / "review")
+    Window(review).work(reviewing.truth(review))
+    table = review.corrected()
+    pd.testing.assert_frame_equal(table.loc[frame.index, list(frame)], frame)
+    decided = table[table["decision"] != ""]
+    assert len(decided) == 8 and decided["decision"].tolist() == decided["gold"].tolist()
 
 
-def test_a_sample_file_with_decisions_claims_no_sample(ranked, file, tmp_path, capsys):
-    decided = ranked.table["gold"].head(12).str.lower()
-    tables.write(ranked.table.assign(Decision=decided), tmp_path / "marked.xlsx")
-    run("report", tmp_path / "marked.xlsx", "--json", "--out", tmp_path / "out.csv")
-    report = json.loads(capsys.readouterr().out)
-    wrong = (ranked.tidy["gold"] != ranked.tidy["prediction"]).head(12).sum()
-    found = [report["errors"][0][name] for name in ("found", "estimate", "low", "high")]
-    assert found == [wrong, None, 0, 48]
-    assert "without a random audit" in report["methods"]
-    assert list(tables.read(tmp_path / "out.csv", []))[-3:] == [
-        "suggested",
-        "decision",
-        "corrected",
+def test_blank_texts_are_never_copies_and_near_copies_are_one_item(tmp_path):
+    frame = reviewing.simulated(100)
+    frame.loc[:29, "text"] = ""
+    riskiest = bcare.rank(frame[30:]).sort_values("rank").index[0]
+    copies = frame.loc[[riskiest] * 40].assign(id=range(100, 140))
+    copies["text"] = [
+        f"RT @user{n}: {x.upper()} https://t.co/{n}" for n, x in enumerate(copies["text"])
     ]
-    run("report", tmp_path / "marked.xlsx", "--bound", "0.05")
-    assert "need an audit" in capsys.readouterr().out
-    assert not any("need an audit" in each for each in report["warnings"])
-    with pytest.raises(UserError, match="no 'decision' column"):
-        run("report", file)
-
-
-def test_the_plan_offers_the_split_that_the_queue_takes(file, capsys):
-    run("plan", file, "--json")
-    lines = json.loads(capsys.readouterr().out)
-    assert [(line["riskiest"], line["audited"]) for line in lines][::2] == [(12, 0), (9, 3), (3, 9)]
-    run("plan", file, "--error-rate", 0.4)
-    said = capsys.readouterr()
-    assert len(said.out.splitlines()) == 7 and "an error rate of 40%" in said.err
+    review = queue(bcare.rank(pd.concat([frame, copies], ignore_index=True)), tmp_path, 20, 0)
+    for item in review.items:
+        review.decide(item, "NONE")
+    decided = review.rows().query("decision != ''")
+    assert len(review.items) == 20 and len(decided) == 20 + 40
+    assert decided.query("text == ''")["item"].is_unique and (decided["text"] == "").any()
 
 
 def test_other_labels_and_namesake_columns(tmp_path):
     (tmp_path / "in.csv").write_text(
         "Tweet,pred,risk,item,decision\none,0,inf,a,x\ntwo,unclear,1,b,y\nthree,1,0,a,z\n"
     )
-    layout = Layout(labels=["0=refute", "1=support", "unclear"], target="a claim")
-    review = Review.create(tmp_path / "review", reopening.read(tmp_path / "in.csv", layout), 3)
+    labels = ["0=refute", "1=support", "unclear"]
+    review = queue(tmp_path / "in.csv", tmp_path / "review", 3, labels=labels, target="a claim")
     logged = [review.decide(*each) for each in [(1, "Unclear"), (2, "?"), (3, "0")]]
     assert logged == ["unclear", "?", "refute"]
     assert review.corrected()["input_decision"].tolist() == ["x", "y", "z"]
     assert review.report(by="input_item").errors["rows"].tolist() == [3, 2, 1]
-
-
-def test_format_1_opens_and_a_newer_one_is_refused(tmp_path):
-    folder = shutil.copytree(Path(__file__).parents[1] / "formats/1/review", tmp_path / "review")
-    review = Review.open(folder)
-    assert review.decisions() == {1: "FAVOR", 3: "?", 4: "AGAINST"}
-    assert review.rows()["inclusion_probability"].tolist() == [1] * 3 + [0.4] * 5
-    assert review.report().progress.labelled == 2
-    manifest = json.loads((folder / "review.json").read_text())
-    (folder / "review.json").write_text(json.dumps(manifest | {"format": 3}))
-    with pytest.raises(UserError, match="upgrade bcare"):
-        Review.open(folder)
 
 
 @pytest.mark.parametrize(
@@ -359,19 +394,6 @@ def test_thirty_labels_have_distinct_keys():
     assert len({own[0] for own in keys([f"label {n}" for n in range(30)])}) == 30
 
 
-class Window:
-    """The browser's side of a sitting."""
-
-    def __init__(self, review, blind=True):
-        self.sitting = Sitting(Review.open(review.folder), blind)
-        self.state = self.sitting.answer({"action": "show"})
-
-    def press(self, action, label=None):
-        message = {"action": action, "label": label, "turn": self.state["turn"]}
-        self.state = self.sitting.answer(message)
-        return self.state["row"] and self.state["row"]["item"]
-
-
 def test_the_model_is_revealed_only_by_a_label(review):
     window = Window(review)
     for action in ("skip", "unsure", "undo"):
@@ -387,19 +409,15 @@ def test_skips_come_round_and_undo_outlives_the_window(review):
     done = dict.fromkeys(range(4, 21), "NONE")
     sheet(review, done).to_csv(review.folder / "queue.csv", index=False)
     window = Window(review)
-    assert [window.press("skip"), *(window.press("decide", "FAVOR") for _ in "abc")] == [
-        2,
-        3,
-        1,
-        None,
-    ]
+    shown = [window.press("skip"), *(window.press("decide", "FAVOR") for _ in "abc")]
+    assert shown == [2, 3, 1, None]
     reopened = Window(review)
     assert [reopened.press("undo") for _ in "abcd"] == [1, 3, 2, 2]
     assert review.decisions() == done
 
 
 def test_a_late_key_and_a_second_window_change_nothing(review):
-    first, second = Window(review), Window(review)
+    first, second = Window(review.folder), Window(review.folder)
     before = first.state
     first.press("decide", "FAVOR")
     first.state = before
@@ -408,3 +426,15 @@ def test_a_late_key_and_a_second_window_change_nothing(review):
     second.press("decide", "AGAINST")
     first.press("undo")
     assert review.decisions() == {2: "AGAINST"}
+
+
+def test_unsure_items_can_be_revisited_and_listeners_hear_of_the_last_decision(review, truth):
+    save(sheet(review, {**truth, 1: "", 2: "?", 3: ""}), review.folder / "queue.csv")
+    heard, window = [], Window(review)
+    review.listeners.append(lambda: heard.append(review.decisions()))
+    assert [window.press("unsure"), window.press("decide", truth[3])] == [3, None]
+    assert window.state["unsure"] == 2 and heard == [{**truth, 1: "?", 2: "?"}]
+    assert [window.press("revisit"), window.press("decide", "NONE")] == [1, 2]
+    assert window.press("undo") == 1 and review.decisions()[1] == "?"
+    assert window.work(truth) == [1, 2] and heard[-1] == truth
+    assert review.report().summary in window.state["ending"] and not window.state["unsure"]

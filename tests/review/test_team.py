@@ -1,26 +1,24 @@
 """Reviews by several people, week after week: no decision is lost, and the intervals cover."""
 
 import json
+import os
 import shutil
-import time
 from pathlib import Path
 
+import filelock
 import numpy as np
-import openpyxl
 import pandas as pd
 import pytest
-from sklearn.metrics import roc_auc_score
+from scipy.stats import hypergeom
 
-from bcare import UserError, error_model, estimates
+import bcare
+from bcare import UserError, estimates
 from bcare.commands import cli
 from bcare.files import tables
-from bcare.files.labels import LabelSet
-from bcare.inference.cache import Cache
-from bcare.review import drawing, weighting
-from bcare.review.folder import Review
-from bcare.review.outcome import Outcome
+from bcare.review import drawing
+from bcare.review.folder import Review, queue
 from bcare.triage import reopening
-from reviewing import sample_file
+from reviewing import EVIDENCE, Window, other, sample_file, sheet, simulated, truth
 
 FORMATS = Path(__file__).parents[1] / "formats"
 
@@ -47,265 +45,342 @@ def run(tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.fixture(scope="module")
+def dealt(ranked, tmp_path_factory):
+    """A name in it must not make a reviewer the judge of disputes."""
+    folder = tmp_path_factory.mktemp("team")
+    return queue(ranked, folder, 40, reviewers=["A", "undisputed"], overlap=0.3)
+
+
 @pytest.fixture
-def review(ranked, tmp_path):
-    return Review.create(tmp_path / "review", ranked, 80, 40)
-
-
-def truth(review):
-    return dict(review.rows().query("item > 0")[["item", "gold"]].to_numpy())
-
-
-def filled(review, name="queue.csv", upto=None):
-    queue = pd.read_csv(review.folder / name, keep_default_na=False)
-    return queue.assign(decision=queue["item"].map(truth(review))[:upto]).fillna("")
-
-
-@pytest.mark.parametrize("suffix", [".csv", ".xlsx"])
-def test_a_header_that_was_sorted_among_the_rows_loses_none(review, suffix):
-    queue = filled(review).astype(str)
-    rows = pd.concat([queue[:70], pd.DataFrame([list(queue)], columns=list(queue)), queue[70:]])
-    path = review.folder / f"queue{suffix}"
-    tables.write(rows[1:].set_axis(list(rows.iloc[0]), axis=1), path)
-    assert review.decisions() == truth(review)
-
-
-def test_every_tab_column_and_file_is_read_or_named(review, run):
-    book = openpyxl.load_workbook(review.folder / "queue.xlsx")
-    book["queue"]["E1"], book["queue"]["E2"] = "decision 2", "pro"
-    book["queue"]["F1"], book["queue"]["F5"] = "my guess", "against"
-    for row in (["item", "decision"], [2, "none"]):
-        (book["Tuesday"] if "Tuesday" in book else book.create_sheet("Tuesday")).append(row)
-    book.save(review.folder / "returned.xlsx")
-    (review.folder / "notes.txt").write_text("Ask about\nthe third one")
-    run("report", review.folder, "--out", review.folder / "corrected.csv")
-    run("report", review.folder)
-    assert review.decisions() == {1: "FAVOR", 2: "NONE"}
-    read, *left = run.said.splitlines()
-    assert "'decision 2'" in read and "tab 'Tuesday' of returned.xlsx" in read
-    assert [
-        any(x in line for line in left) for x in ("'my guess'", "notes.txt", "corrected.csv")
-    ] == [True] * 3
-
-
-def test_rank_replaces_no_decision(review, ranked, file, run):
-    tables.write(ranked.table.assign(Decision=["pro"] + [""] * 149), "marked.xlsx")
-    for path in (Path("marked.xlsx"), review.folder / "queue.xlsx"):
-        before = path.read_bytes()
-        run("rank", file, "--out", path, status=2)
-        assert path.read_bytes() == before and "choose another name" in run.said
-
-
-@pytest.mark.parametrize("seed", [0, 1])
-def test_a_half_done_review_is_continued_and_its_corrections_follow(review, file, run, seed):
-    filled(review, upto=40).to_csv(review.folder / "queue.csv", index=False)
-    command = ["queue", file, "--out", "more", "--budget", 100, "--audit", 60, "--seed", seed]
-    run(*command, "--carry", review.folder)
-    more = Review.open("more")
-    assert more.decisions() == review.decisions() and "carried over: 40" in run.said
-    pd.testing.assert_frame_equal(more.report().errors, review.report().errors)
-    filled(review, upto=40).assign(decision=["?"] + [""] * 79).to_csv(review.folder / "queue.csv")
-    run(*command, "--carry", review.folder)
-    assert more.decisions() == {1: "?"} and len(filled(more)) == 99
-
-
-def test_another_threshold_leaves_no_decision_behind_and_counts_none_as_progress(
-    review, ranked, tmp_path
-):
-    filled(review).to_csv(review.folder / "queue.csv", index=False)
-    other = Review.create(tmp_path / "other", ranked, 30, 20, seed=1, carry=[review])
-    assert other.rows()["decision"].equals(review.rows()["decision"])
-    assert other.report().progress.skipped == 0
-
-
-def test_copies_are_one_item_and_next_week_they_are_free(ranked, tmp_path):
-    table = ranked.table.iloc[[5] * 40 + [*range(40, 150)]].assign(
-        id=range(150), rank=range(1, 151)
-    )
-    tables.write(table, tmp_path / "week1.csv")
-    first = Review.create(tmp_path / "first", reopening.read(tmp_path / "week1.csv"), 20, 5)
-    assert len(first.items) == 20 == len({item.text for item in first.items.values()})
-    filled(first).to_csv(first.folder / "queue.csv", index=False)
-    assert (first.rows()["decision"] != "").sum() == 20 + 39
-    second = Review.create(tmp_path / "second", ranked, 20, 0, carry=[first])
-    waiting = set(filled(second)["item"])
-    assert len(waiting) == 20 and second.carried_rows() == 20
-    assert not {second.items[i].text for i in waiting} & {x.text for x in first.items.values()}
-
-
-def test_a_replaced_review_is_kept_and_an_open_or_fresh_one_is_not_replaced(review, ranked):
-    saved_later, old = filled(review), truth(review)
-    with pytest.raises(UserError, match="Another command has just drawn"):
-        Review.create(review.folder, ranked, 10, since=time.time() - 60)
-    (review.folder / "~$queue.xlsx").touch()
-    with pytest.raises(UserError, match="is open"):
-        Review.create(review.folder, ranked, 10)
-    (review.folder / "~$queue.xlsx").unlink()
-    new = Review.create(review.folder, ranked, 10)
-    saved_later.to_csv(new.folder / "queue.csv", index=False)
-    with pytest.raises(UserError, match="that review is in .*earlier"):
-        new.decisions()
-    (kept,) = (new.folder / "earlier").iterdir()
-    assert Review.open(kept, new.folder / "queue.csv").decisions() == old
-
-
-def test_a_crash_while_a_workbook_is_written_leaves_the_old_one(
-    review, ranked, tmp_path, monkeypatch
-):
-    other, save = Review.create(tmp_path / "other", ranked, 80, 40), openpyxl.Workbook.save
-
-    def killed(book, path):
-        if book.write_only:
-            return save(book, path)
-        Path(path).write_bytes(b"")
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(openpyxl.Workbook, "save", killed)
-    with pytest.raises(KeyboardInterrupt):
-        other.carry(review)
-    assert other.decisions() == {} and len(tables.read(other.folder / "queue.xlsx", ["item"])) == 80
-
-
-def test_a_truncated_cache_is_named_with_its_cure(work):
-    with Cache() as cache:
-        cache.put({str(i): {"texts": ["x" * 99]} for i in range(999)})
-    (work / "calls.sqlite").write_bytes((work / "calls.sqlite").read_bytes()[:9000])
-    with (
-        pytest.raises(UserError, match=r"calls.sqlite cannot be used.*delete it"),
-        Cache() as cache,
-    ):
-        cache.get(["998"])
-
-
-def test_two_reviewers_overlap_disagree_and_settle(file, run):
-    run("queue", file, "--out", "team", "--budget", 40, "--reviewers", "A,B", "--overlap", 0.2)
-    review = Review.open("team")
-    a, b = (filled(review, f"queue-{name}.csv").set_index("item") for name in "AB")
-    shared = a.index.intersection(b.index)
-    assert len(shared) == 8 and len(a) == len(b) == 24 and {*a.index, *b.index} == {*range(1, 41)}
-    right = b.at[shared[0], "decision"]
-    b.loc[shared[0], "decision"] = "NONE" if right != "NONE" else "FAVOR"
-    a.to_csv("team/queue-A.csv")
-    b.to_csv("team/queue-B.csv")
-    origin = json.loads(run("report", "team", "--json"))["origin"]
-    counts = pd.concat([a.loc[shared], b.loc[shared]])["decision"].value_counts(normalize=True)
-    chance = (counts**2).sum()
-    assert origin["agreement"] == {
-        "items": 8,
-        "share": 7 / 8,
-        "kappa": pytest.approx((7 / 8 - chance) / (1 - chance)),
-    }
-    assert review.decisions()[shared[0]] == "?" and "disputed.xlsx" in run.said
-    tables.write(
-        tables.read("team/disputed.xlsx", ["item"]).assign(decision=right), "team/disputed.xlsx"
-    )
-    assert "88% got the same label" in run("report", "team") and review.decisions() == truth(review)
-
-
-def test_each_group_gets_its_minimum(ranked, tmp_path):
-    review = Review.create(tmp_path / "review", ranked, 50, 40, by="target", minimum=6)
-    audited = review.rows().query("stratum == 'audit'")
-    assert len(audited) == 40 and audited["target"].value_counts().min() >= 6
-    with pytest.raises(UserError, match="raise --audit, or lower --minimum"):
-        Review.create(tmp_path / "other", ranked, 50, 10, by="target", minimum=6)
-
-
-def test_a_small_audit_gives_a_range_and_no_guess_and_the_methods_say_how(ranked, tmp_path):
-    review = Review.create(tmp_path / "review", ranked, 40, 10, seed=3)
-    filled(review).to_csv(review.folder / "queue.csv", index=False)
-    report, rows = review.report(by="target"), review.rows()
-    text = report.markdown()
-    assert text.split("\n\n")[1].startswith("Between ") and "best single guess" not in text
-    assert "An audit of 10 rows is too small" in text and "would halve the range" in text
-    assert "The order was by B-CARE's risk. The draw had the seed 3." in report.methods
-    accuracy = (rows["prediction"] == rows["gold"]).mean()
-    assert report.classifier.accuracy_low <= accuracy <= report.classifier.accuracy_high
-    assert review.corrected()["review"].eq("True").equals(rows["item"] > 0)
-
-
-def test_learning_takes_the_folder_and_refuses_its_corrected_file(review, run):
-    filled(review).to_csv(review.folder / "queue.csv", index=False)
-    run("report", review.folder, "--out", "corrected.csv")
-    run("learn", "corrected.csv", "--column", "gold=corrected", "--out", "model.json", status=2)
-    assert "name the review's folder" in run.said
-    run("learn", review.folder, "--out", "model.json")
-    assert error_model.load(Path("model.json").read_text()).rows == 80
-    rows = review.rows().query("item > 0")
-    weights = 1 / rows["inclusion_probability"]
-    expected = roc_auc_score(
-        rows["gold"] != rows["prediction"], rows["priority"], sample_weight=weights
-    )
-    assert json.loads(run("evaluate", review.folder, "--json"))[0]["estimate"] == pytest.approx(
-        expected
-    )
-
-
-def test_format_2_opens_with_its_reviewers_carried_decisions_and_label_studios_export(tmp_path):
-    review = Review.open(shutil.copytree(FORMATS / "2/review", tmp_path / "review"))
-    assert review.decisions() == {1: "FAVOR", 2: "AGAINST", 3: "?", 4: "NONE"} | review.carried()
-    assert review.carried_rows() == 1 and review.report().progress.labelled >= 3
+def team(dealt, tmp_path):
+    """As on another machine, where bcare has no record of having written it."""
+    return Review.open(shutil.copytree(dealt.folder, tmp_path / "team"))
 
 
 @pytest.fixture(scope="module")
-def world():
-    """Rows riskiest first, some with up to 40 copies, and a small group that errs more."""
-    generator = np.random.default_rng(0)
-    text = np.repeat(
-        np.arange(500), np.where(np.arange(500) % 25 == 3, generator.integers(2, 40, 500), 1)
+def gold(dealt):
+    return truth(dealt)
+
+
+def hand_in(review, decided, name="queue.csv", to=None):
+    table, path = sheet(review, decided, name), review.folder / (to or name)
+    path.parent.mkdir(exist_ok=True)
+    (table.to_excel if path.suffix == ".xlsx" else table.to_csv)(path, index=False)
+    return table["item"].tolist()
+
+
+def shared(review):
+    return [item for item, hand in review.dealt().items() if len(hand) == 2]
+
+
+@pytest.fixture
+def disputing(team, gold):
+    """The second reviewer gets two of the shared items wrong."""
+    hand_in(team, gold, "queue-A.csv")
+    hand_in(team, gold | {x: other(gold[x]) for x in shared(team)[:2]}, "queue-undisputed.csv")
+    return team
+
+
+@pytest.mark.parametrize("is_sheet_first", [True, False])
+def test_the_panel_offers_its_reviewers_items_in_either_order(team, gold, is_sheet_first):
+    both, own = shared(team), sheet(team, name="queue-A.csv")["item"].tolist()
+    careless = gold | {both[0]: other(gold[both[0]])}
+    window = Window(team)
+    assert window.state == {"team": ["A", "undisputed"]}
+    if is_sheet_first:
+        hand_in(team, careless, "queue-undisputed.csv")
+    window.press("join", name="A")
+    done, theirs = window.work(gold), hand_in(team, careless, "queue-undisputed.csv")
+    assert set(done) & set(theirs) == set(both) and len(both) == pytest.approx(12, abs=2)
+    assert len(done) == pytest.approx(len(own), abs=1) and team.waiting() == []
+    assert team.decisions() == {item: gold[item] for item in done + theirs} | {both[0]: "?"}
+    with pytest.raises(UserError, match="reviewers are A, undisputed, and not 'C'"):
+        Window(team, reviewer="C")
+
+
+def test_agreement_is_between_people_whatever_their_files_are_called(disputing, gold):
+    both = shared(disputing)
+    pairs = pd.Series([gold[x] for x in both + both[2:]] + [other(gold[x]) for x in both[:2]])
+    share, chance = 1 - 2 / len(both), (pairs.value_counts(normalize=True) ** 2).sum()
+    before = disputing.outcome().origin
+    assert (before.agreement.items, before.disputed, before.reviewers) == (len(both), 2, 2)
+    assert before.agreement.kappa == pytest.approx((share - chance) / (1 - chance))
+    for name in ("queue-A - Copy.csv", "queue-A.xlsx", "returned/queue-undisputed.csv"):
+        hand_in(disputing, gold, "queue-A.csv", to=name)
+    assert disputing.outcome().origin == before
+
+
+def test_a_dispute_is_settled_in_a_sheet_of_any_name(disputing, gold, run):
+    first, second = shared(disputing)[:2]
+    run("report", disputing.folder)
+    assert "disputed.xlsx" in run.said and disputing.decisions()[first] == "?"
+    listed = hand_in(disputing, {first: gold[first]}, "disputed.xlsx", to="Disputed final.xlsx")
+    assert listed == [first, second]
+    run("report", disputing.folder)
+    assert hand_in(disputing, gold, "disputed.xlsx") == [second]
+    origin = disputing.outcome().origin
+    assert (origin.disputed, origin.settled, origin.agreement.items) == (
+        0,
+        2,
+        len(shared(disputing)),
     )
-    group = generator.choice(3, 500, p=[0.6, 0.3, 0.1])[text]
-    wrong = (generator.random(500) < np.linspace(0.7, 0.1, 500))[text] | (group == 2) & (
-        text % 2 == 0
-    )
-    return pd.Series(text).astype(str), pd.Series(group), wrong
+    assert disputing.decisions() == {item: gold[item] for item in disputing.items}
+
+
+def test_a_persons_later_label_stands_and_unnamed_ones_are_in_dispute(team, ranked, tmp_path):
+    item = team.waiting("A")[0]
+    hand_in(team, {item: "NONE"}, "queue-A.csv", to="z.csv")
+    os.utime(team.folder / "z.csv", (0, 0))
+    hand_in(team, {item: "FAVOR"}, "queue-A.csv")
+    assert team.decisions() == {item: "FAVOR"} and team.outcome().origin.agreement is None
+    alone = queue(ranked, tmp_path / "alone", 5)
+    hand_in(alone, {1: "NONE"}, to="hers.csv")
+    hand_in(alone, {1: "FAVOR"}, to="his.csv")
+    assert alone.decisions() == {1: "?"} and alone.outcome().origin.agreement is None
+
+
+def test_a_read_only_folder_gives_a_report(disputing, run, monkeypatch):
+    def refuse(*_, **__):  # permissions would not stop root
+        raise PermissionError(13, "Permission denied")
+
+    monkeypatch.setattr(filelock.FileLock, "acquire", refuse)
+    before = sorted(disputing.folder.iterdir())
+    assert json.loads(run("report", disputing.folder, "--json"))["origin"]["disputed"] == 2
+    assert "can be written to" in run.said and sorted(disputing.folder.iterdir()) == before
+
+
+def test_label_studios_later_label_stands_and_other_controls_are_ignored(team):
+    tasks = json.loads((team.for_label_studio() / "tasks.json").read_text())
+    assert [task["data"]["item"] for task in tasks] == list(team.items)
+    for name, day, label in [("b.json", 1, "NONE"), ("a.json", 2, "FAVOR")]:
+        controls = {"decision": label, "quality": "poor"}
+        result = [{"from_name": x, "value": {"choices": [y]}} for x, y in controls.items()]
+        made = {"completed_by": 1, "updated_at": f"2025-01-0{day}T10:00:00.5Z", "result": result}
+        export = [tasks[0] | {"annotations": [made]}]
+        (team.folder / "label-studio" / name).write_text(json.dumps(export))
+    assert team.decisions() == {1: "FAVOR"}
+    (team.folder / "short.json").write_text(json.dumps([tasks[1]["data"] | {"decision": "NONE"}]))
+    with pytest.raises(UserError, match='format "JSON"'):
+        team.decisions()
+
+
+@pytest.mark.parametrize("is_begun", [False, True])
+def test_whoever_has_the_same_rows_joins_a_team_and_changes_no_sheet(team, ranked, gold, is_begun):
+    if is_begun:
+        hand_in(team, dict(list(gold.items())[:12]), "queue-A.csv")
+    before = team.items, team.decisions()
+    again = ranked.table.assign(priority=range(150), review="True")
+    for source in (ranked, again):
+        joined = queue(source, team.folder, reviewer="UNDISPUTED")
+        assert (joined.items, joined.decisions()) == before and joined.reviewer == "undisputed"
+    with pytest.raises(UserError, match="differs in 'ranked file'"):
+        queue(again[1:], team.folder)
+
+
+@pytest.mark.parametrize("budget", [40, 25])
+def test_carried_disputes_stay_open_and_later_decisions_follow(disputing, file, gold, run, budget):
+    first, second = shared(disputing)[:2]
+    command = ["queue", file, "--out", "next", "--budget", budget, "--carry", disputing.folder]
+    run(*command)
+    later = Review.open("next")
+    assert later.rows()["decision"].equals(disputing.rows()["decision"])
+    assert later.outcome().origin.disputed == 2 == len(sheet(later, name="disputed.xlsx"))
+    assert len(later.waiting()) == (0 if budget == 40 else 25)
+    hand_in(later, truth(later), "disputed.xlsx", to="one.csv")
+    assert later.outcome().origin.disputed == 0
+    Path("next/one.csv").unlink()
+    disputing.decide(first, gold[first], settles=True)
+    run(*command)
+    assert later.rows()["decision"].equals(disputing.rows()["decision"])
+    assert later.outcome().origin.disputed == 1 and disputing.decisions()[second] == "?"
+
+
+@pytest.mark.parametrize("done", [20, 40])
+def test_a_larger_audit_continues_a_review(ranked, tmp_path, done):
+    review = queue(ranked, tmp_path / "review", 40, 10)
+    Window(review).work(truth(review), done)
+    more = queue(ranked, tmp_path / "more", 60, 30, seed=1, carry=review)
+    assert len(sheet(more)) == 60 - done
+    assert more.rows()["decision"].equals(review.rows()["decision"])
+    if done == 20:
+        pd.testing.assert_frame_equal(more.report().errors, review.report().errors)
+    hand_in(more, truth(more))
+    progress = more.report().progress
+    assert (progress.picked, progress.sampled, progress.skipped) == (30, 30, 0)
+
+
+def test_last_weeks_texts_are_free_and_its_blank_ones_are_not(tmp_path):
+    weeks = [simulated(60), pd.concat([simulated(60)[:30], simulated(60, seed=1)[30:]])]
+    for week in weeks:
+        week.loc[:4, "text"] = ""
+    first = queue(bcare.rank(weeks[0]), tmp_path / "first", 60)
+    hand_in(first, dict.fromkeys(first.items, "NONE"))
+    second = queue(bcare.rank(weeks[1]), tmp_path / "second", 10, carry=[first.folder])
+    rows = second.rows()
+    assert sorted(rows.query("decision != ''")["id"].astype(int)) == list(range(5, 30))
+    assert len(sheet(second)) == 10 and not rows["reached"][rows["decision"] == ""].any()
+
+
+def test_each_group_gets_its_minimum(ranked, tmp_path):
+    review = queue(ranked, tmp_path / "review", 50, 40, by="target", minimum=6)
+    audited = review.rows().query("stratum == 'audit'")
+    assert len(audited) == 40 and audited["target"].value_counts().min() >= 6
+    with pytest.raises(UserError, match="raise --audit, or lower --minimum"):
+        queue(ranked, tmp_path / "other", 50, 10, by="target", minimum=6)
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_every_format_opens_and_a_newer_one_is_refused(tmp_path, version):
+    folder = shutil.copytree(FORMATS / f"{version}/review", tmp_path / "review")
+    expected = {
+        1: {1: "FAVOR", 3: "?", 4: "AGAINST"},
+        2: {1: "FAVOR", 2: "AGAINST", 3: "?", 4: "NONE", 5: "NONE"},
+        3: {1: "FAVOR", 2: "AGAINST", 3: "?", 4: "NONE", 9: "NONE"},
+    }
+    review = Review.open(folder)
+    assert review.decisions() == expected[version]
+    design = pd.read_csv(folder / "design.csv")
+    for name in ("stratum", "item", "inclusion_probability"):
+        assert review.rows()[name].tolist() == design[name].tolist()
+    assert review.report().progress.labelled >= 2
+    manifest = json.loads((folder / "review.json").read_text())
+    (folder / "review.json").write_text(json.dumps(manifest | {"format": 4}))
+    with pytest.raises(UserError, match="upgrade bcare"):
+        Review.open(folder)
+
+
+def test_sheets_of_format_2_belong_to_whoever_was_dealt_them(tmp_path):
+    review = Review.open(shutil.copytree(FORMATS / "2/review", tmp_path / "review"))
+    (review.folder / "export.json").unlink()
+    for name, to in [("A", "queue-A.csv"), ("A", "queue-B (from A).csv"), ("B", "final.csv")]:
+        hand_in(review, {1: "FAVOR", 2: "NONE" if name == "A" else "?"}, f"queue-{name}.csv", to)
+    assert [x.person for x in sorted(review.said()[1])] == ["A", "B"]
+    assert review.outcome().origin.agreement.items == 1
+    (review.folder / "short.csv").write_text("item,decision\n5,NONE\n")
+    assert review.decisions()[5] == "NONE"
+
+
+@pytest.fixture(scope="module")
+def misled():
+    """Ranked with evidence that is noise, although the model starts by trusting it."""
+    return bcare.rank(simulated(2000).assign(rated_by="compact-large"), budget=300)
+
+
+def caught(frame):
+    return int((frame["gold"] != frame["prediction"]).sum())
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("design", ["copies", "by group", "reviewers", "last week's", "continued"])
-@pytest.mark.parametrize("stop", [0.4, 1])
-def test_intervals_cover_in_every_design_also_when_the_review_stops_early(world, design, stop):
-    key, group, wrong = world
-    known = set(key[wrong & (key.astype(int) % 3 == 0)]) if design == "last week's" else set()
-    reviewers, covered = 1 + (design == "reviewers"), []
-    for seed in range(300):
-        options = {"groups": group, "minimum": 15} if design == "by group" else {}
-        options |= (
-            {"earlier": drawing.draw(key, 60, 20, 999 - seed)} if design == "continued" else {}
-        )
-        rows = drawing.draw(key, 60, 60, seed, known, **options)
-        item, free = rows["item"], set(rows["item"][key.isin(known)])
-        # The second reviewer gets half as far as the first.
-        seen = (
-            set(item[(item > 0) & (item <= stop * item.max() / (1 + (item - 1) % reviewers))])
-            - free
-        )
-        reached = drawing.reached(rows, seen, free, reviewers)
-        answered = key.isin({*key[item.isin(seen)], *known}).to_numpy()
-        below, line = (rows["stratum"] != "riskiest").to_numpy(), []
-        for groups, used in [(0 * group, reached & ~rows["is_extra"]), (group, reached)]:
-            sample = estimates.Sample(below, np.asarray(used), answered)
-            limits = estimates.totals(sample, wrong, groups.to_numpy(), 0.025)
+def test_the_panel_learns_that_a_verifier_is_useless(misled, tmp_path):
+    review = queue(misled, tmp_path / "review", 160, 20)
+    first, done = review.rows(), Window(review).work(truth(review))
+    last = review.rows()
+    assert len(done) == 160 and last["stratum"].value_counts()[["riskiest", "audit"]].tolist() == [
+        140,
+        20,
+    ]
+    assert last["reached"].equals(last["item"] > 0)
+    assert caught(last.query("picked")) > 1.15 * caught(first.query("stratum == 'riskiest'"))
+
+
+def test_queue_again_plans_the_rest_and_an_old_sheet_loses_nothing(misled, run):
+    tables.write(misled, "ranked.csv")
+    run("queue", "ranked.csv", "--out", "review")
+    assert "running this command again" in run.said
+    review = Review.open("review")
+    gold = truth(review)
+    old = hand_in(review, {item: gold[item] for item in range(1, 61)})
+    run("queue", "ranked.csv", "--out", "review")
+    new = sheet(review, name="queue.2.csv")["item"].tolist()
+    assert len(new) == 240 and len(set(new) - set(old)) > 20 and "queue.xlsx" in run.said
+    hand_in(review, gold)
+    assert review.decisions() == {item: gold[item] for item in old}
+    assert (review.rows()["decision"] != "").sum() == 300
+    assert review.report().progress.outside == len(set(old) - set(new)) - 60
+
+
+def test_the_model_sees_no_audited_label_and_a_chosen_order_is_kept(misled, tmp_path):
+    plans = []
+    for name in ("honest", "contrary"):
+        review = queue(misled, tmp_path / name)
+        gold, audited = truth(review), set(review.rows().query("stratum == 'audit'")["item"])
+        changed = {item: other(gold[item]) for item in audited if name == "contrary"}
+        hand_in(review, {item: (gold | changed)[item] for item in range(1, 61)})
+        assert review.plan_again() > 0
+        plans.append(review.corrected().query("decision == ''")[["item", "chance_wrong"]])
+    pd.testing.assert_frame_equal(*plans)
+    own = misled.assign(priority=misled[EVIDENCE[0]])
+    review = queue(own, tmp_path / "own")
+    hand_in(review, dict(list(truth(review).items())[:60]))
+    assert review.plan_again() == 0
+
+
+def simulate(world, kind, stop, seed):
+    """One review through the plans of `drawing`, with a learner that chases the errors it sees.
+
+    Returns each row's flags of the sample, and whether it has a label.
+    """
+    key, group, topic, wrong = world
+    random = np.random.default_rng([1, seed])
+    options = {"by group": {"groups": group, "minimum": 12}, "team": {"team": 2, "overlap": 0.2}}
+    design = drawing.Design(50, **options.get(kind, {}))
+    known = set(key[wrong & (topic % 3 == 0)]) if kind == "carried" else set()
+    plan = design.draw(key, 90, [seed], known)
+    if kind == "continued":
+        plan = design.go_on(drawing.Design(15).draw(key, 90, [seed]), key, [seed, 1], ())
+    free = set(plan["number"][key.isin(known)])
+    seen = set()
+    for step in (1, 2, 3):
+        turns = drawing.queued(plan).drop(list(free))
+        for reviewer in range(design.team):  # the second gets half as far, unless all finish
+            own = turns.index[design.holder(turns) == reviewer]
+            share = stop * step / 3 / (1 if (stop, step) == (1, 3) else 1 + reviewer)
+            seen |= set(own[: round(share * len(own))])
+        ends = design.progress(plan, seen, free)
+        sample, answered = design.sample(plan, ends), plan["number"].isin(seen | free)
+        if step < 3:
+            may_see = (sample["picked"] & answered).to_numpy()
+            rates = np.bincount(topic, may_see & wrong) + random.random(topic.max() + 1)
+            risk = (rates / (np.bincount(topic, may_see) + 1))[topic]
+            plan = design.again(plan, risk, ends, range(design.team), seen | free)
+    return sample, answered.to_numpy()
+
+
+def make_world(texts=400):
+    """Rows riskiest first, some with up to 20 copies, in topics that err more or less often."""
+    random = np.random.default_rng(0)
+    counts = np.where(np.arange(texts) % 25 == 3, random.integers(2, 20, texts), 1)
+    text = np.repeat(np.arange(texts), counts)
+    group, topic = random.choice(3, texts, p=[0.6, 0.3, 0.1]), random.integers(12, size=texts)
+    wrong = random.random(texts) < np.linspace(1, 0.4, texts) * (topic / 12 + (group == 2) / 4)
+    return pd.Series(text).astype(str), group[text], topic[text], wrong[text]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("kind", "stop"),
+    [
+        ("alone", 1),
+        ("team", 1),
+        ("team", 0.5),
+        ("by group", 0.5),
+        ("carried", 0.5),
+        ("continued", 0.5),
+    ],
+)
+def test_intervals_cover_when_the_review_is_planned_again_and_stops_early(kind, stop):
+    world = _, group, _, wrong = make_world()
+    covered, excess, variance = [], 0, 0
+    for seed in range(100):
+        sample, answered = simulate(world, kind, stop, seed)
+        below, reached, line = ~sample["picked"].to_numpy(), sample["reached"].to_numpy(), []
+        overall = reached & ~sample["is_extra"].to_numpy()
+        for groups, used in [(0 * group, overall), (group, reached)]:
+            limits = estimates.totals(estimates.Sample(below, used, answered), wrong, groups, 0.025)
             line += [*pd.Series(np.bincount(groups, wrong)).between(limits["low"], limits["high"])]
         covered.append(line)
-    assert np.mean(covered, axis=0).min() >= 0.93
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("stop", [0.6, 1])
-def test_weighting_recovers_the_files_auroc_and_its_number_of_errors(stop):
-    generator = np.random.default_rng(0)
-    risk = np.sort(generator.uniform(-3, 3, 2000))[::-1]
-    wrong = generator.random(2000) < 1 / (1 + np.exp(1 - 0.6 * risk))
-    cells = pd.DataFrame({"evidence_favor": 1.5 - risk / 2, "evidence_against": 1.5 + risk / 2})
-    true, covered, expected = roc_auc_score(wrong, risk), [], []
-    for seed in range(150):
-        rows = drawing.draw(pd.Series(range(2000)).astype(str), 150, 200, seed)
-        reached = rows["item"].between(1, 350 * stop)
-        decision = np.where(reached, np.where(wrong, "AGAINST", "FAVOR"), "")
-        rows = rows.assign(prediction="FAVOR", priority=risk, reached=reached, decision=decision)
-        outcome = Outcome(cells.astype(str), rows, LabelSet(("FAVOR", "AGAINST")))
-        found = weighting.evaluate(outcome, 400).dropna()[:1]
-        covered += list(found["low"].le(true) & found["high"].ge(true))
-        if seed < 20:
-            expected.append(weighting.learn(outcome)(cells, np.zeros(2000, int)).sum())
-    assert np.mean(covered) >= 0.9 and np.mean(expected) == pytest.approx(wrong.sum(), rel=0.07)
+        # Exact intervals are cautious, so also compare the errors drawn with a random sample's.
+        law = hypergeom(below.sum(), wrong[below].sum(), (below & overall).sum())
+        excess, variance = excess + wrong[below & overall].sum() - law.mean(), variance + law.var()
+    assert np.mean(covered, axis=0).min() >= 0.92 and abs(excess) < 3 * variance**0.5

@@ -1,7 +1,11 @@
-"""Decisions as people write them down, and their merging."""
+"""People's decisions: how they are written down and logged, and what they add up to."""
 
-from collections.abc import Iterable
+import json
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
@@ -9,22 +13,32 @@ import pandas as pd
 from bcare.errors import UserError
 from bcare.files import columns, tables
 from bcare.files.labels import LabelSet, spelling
-from bcare.review.report import UNSURE
+from bcare.review.outcome import UNSURE
 
 _DOUBTS = ("unsure", "notsure", "uncertain", "unclear", "dontknow", "idk")
-_SKIPS = ("", "skip", "skipped")
 
 
 class Decision(NamedTuple):
-    """An item's label or UNSURE, and the `place` where it is written, in words.
+    """An item's label or UNSURE, from a `person` ("" if unnamed), at a `time` in POSIX seconds.
 
-    `source` is the same for all the decisions in one column of one sheet.
+    It is an opinion unless it `settles` a dispute. `place` says where it is written.
     """
 
     item: int
-    decision: str
+    label: str
+    person: str
+    settles: bool
+    time: float
     place: str
-    source: str = ""
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """Of the `items` that two people labelled, the `share` that agree, and Fleiss' kappa."""
+
+    items: int
+    share: float
+    kappa: float | None
 
 
 def meaning(written: str, labels: LabelSet) -> str | None:
@@ -33,7 +47,7 @@ def meaning(written: str, labels: LabelSet) -> str | None:
         return name
     if tables.key(written) in _DOUBTS or set(spelling(written)) == {"?"}:
         return UNSURE
-    return "" if spelling(written) in _SKIPS else None
+    return "" if spelling(written) in ("", "skip", "skipped") else None
 
 
 def cure(labels: LabelSet) -> str:
@@ -55,33 +69,46 @@ def column(table: pd.DataFrame, labels: LabelSet, header: str = "") -> pd.Series
     return found.astype(str)
 
 
-@dataclass(frozen=True)
-class Agreement:
-    """Of the `items` that two sources labelled, the `share` that agree, and Fleiss' kappa."""
+def standing(decisions: Iterable[Decision]) -> dict[int, list[Decision]]:
+    """Each item's decisions, less repeats and those that their maker has since replaced.
 
-    items: int
-    share: float
-    kappa: float | None
-
-
-def opinions(decisions: Iterable[Decision]) -> dict[int, list[Decision]]:
-    """Each decided item's labels, which leave out any UNSURE."""
+    A label replaces a doubt, and a later label an earlier one. Unnamed opinions may be two
+    people's, so those never replace each other.
+    """
     found: dict[int, list[Decision]] = {}
-    for each in decisions:
-        found.setdefault(each.item, []).extend([each] * (each.decision != UNSURE))
+    for new in sorted(decisions, key=lambda each: (each.label != UNSURE, each.time), reverse=True):
+        own = found.setdefault(new.item, [])
+        if not any(_replaces(each, new) for each in own):
+            own.append(new)
     return found
 
 
-def settle(decisions: Iterable[Decision]) -> dict[int, str]:
-    """One decision per item. A label settles an UNSURE, and two different labels make one."""
-    said = {item: {each.decision for each in own} for item, own in opinions(decisions).items()}
-    return {item: labels.pop() if len(labels) == 1 else UNSURE for item, labels in said.items()}
+def _replaces(kept: Decision, other: Decision) -> bool:
+    if kept.settles != other.settles or not (kept.settles or kept.person == other.person):
+        return False
+    is_later = kept.time > other.time and bool(kept.person or kept.settles)
+    return is_later or other.label in (kept.label, UNSURE)
 
 
-def agreement(decisions: Iterable[Decision]) -> Agreement | None:
-    """How well the first two sources of each item agree, if any item has two."""
-    by_source = ({x.source: x.decision for x in own} for own in opinions(decisions).values())
-    pairs = pd.DataFrame([[*each.values()][:2] for each in by_source if len(each) > 1])
+def labels_given(own: Sequence[Decision]) -> set[str]:
+    """The labels that count for an item: those that settle it, or else the opinions."""
+    rulings = {each.label for each in own if each.settles} - {UNSURE}
+    return rulings or {each.label for each in own} - {UNSURE}
+
+
+def verdict(own: Sequence[Decision]) -> str:
+    """An item's one label, or UNSURE if it has none or is in dispute."""
+    labels = labels_given(own)
+    return labels.pop() if len(labels) == 1 else UNSURE
+
+
+def agreement(items: Iterable[Sequence[Decision]]) -> Agreement | None:
+    """How well the first two named people of each item agree, if any item has two."""
+    opinions = (
+        {x.person: x.label for x in own if x.person and not x.settles and x.label != UNSURE}
+        for own in items
+    )
+    pairs = pd.DataFrame([[x[name] for name in sorted(x)[:2]] for x in opinions if len(x) > 1])
     if pairs.empty:
         return None
     from statsmodels.stats.inter_rater import aggregate_raters, fleiss_kappa
@@ -91,22 +118,36 @@ def agreement(decisions: Iterable[Decision]) -> Agreement | None:
     return Agreement(len(pairs), float((pairs[0] == pairs[1]).mean()), kappa)
 
 
-def merge(decisions: Iterable[Decision]) -> dict[int, str]:
-    """Like `settle`, but two labels must agree."""
-    kept: dict[int, Decision] = {}
-    conflicts: dict[int, Decision] = {}
-    for each in decisions:
-        if each.item not in kept or kept[each.item].decision == UNSURE:
-            kept[each.item] = each
-        elif each.decision not in (UNSURE, kept[each.item].decision):
-            conflicts.setdefault(each.item, each)
-    if conflicts:
-        item, *others = sorted(conflicts)
-        first, second = kept[item], conflicts[item]
-        also = ", ".join(map(str, others[:20])) + ", …" * (len(others) > 20)
-        raise UserError(
-            f"Item {item} is {first.decision} in {first.place} but {second.decision} in "
-            f"{second.place}{f' (other items in conflict: {also})' * bool(others)}: change or "
-            f"clear a cell, or mend the log with Review.open(folder).decide({item}, label)."
-        )
-    return {item: each.decision for item, each in kept.items()}
+def log(path: Path, review: str, item: int, label: str, person: str, settles: bool) -> None:
+    """Put a decision on disk before returning. "" withdraws one. The caller holds the lock."""
+    entry = {"review": review, "item": item, "decision": label, "reviewer": person}
+    line = json.dumps(entry | {"settles": settles, "time": datetime.now(UTC).isoformat()})
+    with path.open("a+b") as file:
+        file.seek(max(file.tell() - 1, 0))
+        # A writer that was killed may have left half a line, which must not swallow this one.
+        opening = "" if file.read(1) in (b"", b"\n") else "\n"
+        file.write(f"{opening}{line}\n".encode())
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def logged(path: Path, review: str) -> list[Decision]:
+    """A log's decisions, oldest first. A person's later line on an item replaces the earlier."""
+    found: dict[tuple[int, str, bool], Decision] = {}
+    for number, line in enumerate(path.read_bytes().splitlines() if path.exists() else [], 1):
+        if b"}" not in line:  # cut short, so never reported as saved
+            continue
+        try:
+            entry = {"reviewer": "", "settles": False} | json.loads(line)
+            item, person, settles = int(entry["item"]), entry["reviewer"], entry["settles"]
+            time = datetime.fromisoformat(entry["time"]).timestamp()
+            owner, label = entry["review"], entry["decision"]
+        except (ValueError, KeyError, TypeError):
+            raise UserError(
+                f"Line {number} of {path} is damaged: delete that line, and decide its item again."
+            ) from None
+        if owner != review:
+            raise UserError(f"{path} belongs to another review: use it with that review's folder.")
+        found.pop((item, person, settles), None)
+        found[item, person, settles] = Decision(item, label, person, settles, time, "the log")
+    return [each for each in found.values() if each.label]

@@ -1,220 +1,282 @@
-"""The files of a review folder. Nothing here ever replaces a file that a person has changed."""
+"""The files of a review folder. Nothing here ever replaces a file that a person has changed.
 
-import functools
+The manifest has the checksum of each file as bcare wrote it, so a folder needs nothing outside it.
+"""
+
 import hashlib
 import itertools
-import math
-from collections.abc import Callable, Collection
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from filelock import FileLock
 
 from bcare import paths, versioned
 from bcare.errors import UserError
-from bcare.files import tables
-from bcare.files.labels import LabelSet
-from bcare.review import design, drawing, log, sheets
-from bcare.review.outcome import DESIGN
+from bcare.files import columns
+from bcare.files.prediction_file import Predictions
+from bcare.review.decisions import Decision
+from bcare.review.outcome import ROLES
 
-FORMAT = 2
-MANIFEST, ROWS, LOG = "review.json", "rows.parquet", "decisions.jsonl"
-CARRIED, EARLIER = "carried.json", "earlier"
-# What a manifest of format 1 does not say.
-_SINCE = {"by": "", "minimum": 0, "reviewers": [], "overlap": 0, "continues": False, "ranker": ""}
-# Two reviews are the same if these agree.
-_DEFINING = {
-    "ranked": "ranked file",
-    "labels": "label set",
-    "budget": "budget",
-    "audited": "audit size",
-    "seed": "seed",
-    "shown": "choice of columns to show",
-    "by": "grouping",
-    "minimum": "minimum per group",
-    "reviewers": "set of reviewers",
-    "overlap": "overlap",
-    "review": "draw",
+FORMAT = 3
+MANIFEST, ROWS, PLAN = "review.json", "rows.parquet", "plan.parquet"
+LOG, CARRIED, EARLIER = "decisions.jsonl", "carried.json", "earlier"
+RECORDS = (ROWS, PLAN, LOG, CARRIED, MANIFEST)
+# In the stored rows, these go before a header of the file's and before a label.
+FILE, EVIDENCE, PROBABILITY = "file:", "evidence:", "probability:"
+# What is true of a review whose manifest, of format 1 or 2, does not say.
+_OLDER = {
+    **{"by": "", "minimum": 0, "reviewers": [], "overlap": 0, "continues": False, "ranker": ""},
+    **{"shuffled": True, "learns": False, "replanned": 0, "listed": {}},
 }
+_NEEDED = {"review", "ranked", "rows", "budget", "audited", "seed", "labels", "shown", "files"}
+_NEEDED |= {"meanings", "codes"}
+_IDENTITY = ["id", "target", "text", "prediction"]
 Manifest = dict[str, Any]
+Carried = Mapping[str, list[Decision]]
 
 
-def lock(folder: Path) -> FileLock:
-    """What every writer holds, so that windows and commands may share a folder."""
-    return FileLock(folder / ".lock", timeout=60)
+class Store:
+    """One review's folder. Whoever writes to it holds its `lock`."""
 
+    def __init__(self, folder: Path) -> None:
+        # A notebook may change its working folder while a review is open.
+        self.folder, self.home, self.review = folder, folder.resolve(), ""
+        self.lock = FileLock(self.home / ".lock", timeout=60)
 
-def manifest(folder: Path) -> Manifest:
-    """A folder's manifest."""
-    path = folder / MANIFEST
-    if not path.is_file():
-        raise UserError(f"{folder} is not a review folder: make one with `bcare queue`.")
-    damaged = f"{path} is damaged: restore it from a copy."
-    found = _SINCE | versioned.loads(path.read_bytes(), FORMAT, dict, folder, damaged)
-    if not {*_DEFINING, "meanings", "codes", "files"} <= set(found):
-        raise UserError(damaged)
-    return found
+    def manifest(self) -> Manifest:
+        """The manifest as it is now, which must be of the review that was here at first."""
+        path = self.home / MANIFEST
+        if not path.is_file():
+            raise UserError(f"{self.folder} is not a review folder: make one with `bcare queue`.")
+        damaged = f"{path} is damaged: restore it from a copy."
+        found = _OLDER | versioned.loads(path.read_bytes(), FORMAT, dict, self.folder, damaged)
+        if _NEEDED - set(found):
+            raise UserError(damaged)
+        self.review = self.review or found["review"]
+        if found["review"] != self.review:
+            raise UserError(f"{self.folder} now holds another review: open it again.")
+        return found
 
+    def update(self, **fields: Any) -> None:
+        """Change some of the manifest's fields."""
+        paths.replace(self.home / MANIFEST, versioned.dumps(FORMAT, self.manifest() | fields))
 
-def labels(found: Manifest) -> LabelSet:
-    """A manifest's label set."""
-    return LabelSet(tuple(found["labels"]), found["meanings"], found["codes"])
+    def has(self, name: str) -> bool:
+        """Whether a file is there."""
+        return (self.home / name).exists()
 
+    def begin(self, manifest: Manifest, plan: pd.DataFrame, is_same: bool) -> None:
+        """Write a new review, or restore the plan of one that `is_same`.
 
-def rows(folder: Path, queued: bool = False) -> pd.DataFrame:
-    """The frame of `design.rows`, or only the rows in the queue."""
-    try:
-        found = pd.read_parquet(folder / ROWS, filters=[("item", ">", 0)] if queued else None)
-    except (OSError, ValueError):
-        raise UserError(
-            f"{folder / ROWS} is missing or damaged: run the same `bcare queue` again, which "
-            "restores it and keeps the decisions."
-        ) from None
-    if "key" not in found:  # format 1, which kept the texts of the queue's rows only
-        key = drawing.keys(found).where(found["item"] > 0, "")
-        found = found.assign(place=found["item"], is_extra=False, key=key)
-    return found
+        One that was here moves into `EARLIER`, since a sheet of it may be on its way back.
+        """
+        if self.home.is_file():
+            raise UserError(f"{self.folder} is a file: name a folder for the review.")
+        self.home.mkdir(parents=True, exist_ok=True)
+        with self.lock:
+            if self.review and not is_same:
+                for name in filter(self.has, (*self.manifest()["files"], *RECORDS)):
+                    os.renames(self.home / name, self.home / EARLIER / self.review / name)
+            if not is_same:
+                if taken := next(filter(self.has, RECORDS), ""):
+                    raise UserError(f"{self.folder / taken} is in the way: choose another folder.")
+                # The manifest goes first, so that running again after a crash completes the folder.
+                paths.replace(self.home / MANIFEST, versioned.dumps(FORMAT, manifest))
+            elif manifest["review"] != self.review:
+                raise UserError(f"{self.folder / PLAN} is missing: restore it from a copy.")
+            self.review = manifest["review"]
+            self.save(PLAN, plan)
 
+    def save(self, name: str, frame: pd.DataFrame) -> None:
+        """Write the rows or the plan."""
+        with paths.drafting(self.home / name) as draft:
+            frame.to_parquet(draft, index=False)
 
-def carried(folder: Path) -> dict[str, str]:
-    """The decisions that were taken over from earlier reviews, by their rows' key."""
-    if not (path := folder / CARRIED).exists():
-        return {}
-    damaged = f"{path} is damaged: delete it, and run `bcare queue --carry` again."
-    return versioned.loads(path.read_bytes(), FORMAT, lambda x: dict(x["decisions"]), path, damaged)
+    def _frame(self, name: str) -> pd.DataFrame:
+        is_current = self.manifest()["format"] == FORMAT
+        try:
+            return pd.read_parquet(self.home / name).reset_index(drop=True)
+        except (OSError, ValueError):
+            cure = "run the same `bcare queue` again, which keeps the decisions"
+            raise UserError(
+                f"{self.folder / name} is missing or damaged: "
+                f"{cure if is_current else 'restore it from a copy'}."
+            ) from None
 
+    def rows(self) -> pd.DataFrame:
+        """All that is kept of each row, riskiest first. Copies share a `key`, unless it is ""."""
+        rows = self._frame(ROWS)
+        if "item" not in rows:
+            return rows
+        # Formats 1 and 2 kept only the queue's texts, and took all blank ones for copies.
+        key = rows["key"] if "key" in rows else exact_keys(rows).where(rows["item"] > 0, "")
+        blank = key[(rows["item"] > 0) & (rows["text"].str.strip() == "")]
+        old = {"place": rows["item"], "is_extra": False}
+        return rows.assign(key=key.mask(key.isin(blank), ""), **(old if "key" not in rows else {}))
 
-def _checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    def plan(self) -> pd.DataFrame:
+        """The plan that `drawing` describes."""
+        manifest = self.manifest()
+        return self._frame(PLAN) if manifest["format"] == FORMAT else _plan(self.rows(), manifest)
 
+    def carried(self) -> Carried:
+        """The decisions that were taken over from other reviews, by their rows' key."""
+        if not (path := self.home / CARRIED).exists():
+            return {}
 
-def changed_sheets(folder: Path, found: Manifest) -> list[Path]:
-    """The copies of the queue that people have saved in a folder."""
-    there = filter(sheets.is_sheet, sorted(folder.iterdir()))
-    return [path for path in there if _checksum(path) != found["files"].get(path.name)]
+        def read(fields: Manifest) -> Carried:
+            found = fields["decisions"].items()
+            if fields["format"] < 3:
+                found = [(key, [[label, "", False, 0]]) for key, label in found]
+            return {key: [Decision._make([0, *x, CARRIED]) for x in own] for key, own in found}
 
+        damaged = f"{path} is damaged: delete it, and run `bcare queue --carry` again."
+        return versioned.loads(path.read_bytes(), FORMAT, read, path, damaged)
 
-def saved_by_people(folder: Path, found: Manifest) -> list[Path]:
-    """Every file in a folder that is not as bcare wrote it, whatever its name."""
-    own = (MANIFEST, ROWS, LOG, CARRIED, "design.csv")
-    there = (x for x in sorted(folder.iterdir()) if x.is_file() and x.name[0] not in ".~")
-    return [x for x in there if x.name not in own and _checksum(x) != found["files"].get(x.name)]
+    def carry(self, known: Carried) -> None:
+        """Replace the decisions that were taken over."""
+        kept = {key: [each[1:5] for each in own] for key, own in known.items()}
+        paths.replace(self.home / CARRIED, versioned.dumps(FORMAT, {"decisions": kept}))
 
+    def saved_by_people(self) -> Iterator[tuple[Path, str]]:
+        """Each file in or under the folder that is not as bcare wrote it, with its checksum."""
+        own = set(self.manifest()["files"].values())
+        for top, folders, names in os.walk(self.home):
+            folders[:] = sorted(x for x in folders if self._is_searched(Path(top, x)))
+            for path in (Path(top, name) for name in sorted(names) if name[0] not in ".~"):
+                is_record = path.name in RECORDS and (path.name != LOG or path.parent == self.home)
+                if not is_record and path.is_file() and (found := paths.checksum(path)) not in own:
+                    yield path, found
 
-def save(folder: Path, new: Manifest, stored: pd.DataFrame, since: float = math.inf) -> None:
-    """Write a review, or complete it if it is there already.
+    def _is_searched(self, folder: Path) -> bool:
+        if (folder / MANIFEST).is_file():  # a copy of this review's folder, or another review
+            return self.review.encode() in (folder / MANIFEST).read_bytes()
+        return folder.name[0] != "."
 
-    One that nobody has begun makes way, and is kept in `EARLIER`, since a sheet of it may be on its
-    way back. It does not if it was drawn after the time `since`, by a command beside this one.
-    """
-    if folder.exists() and not folder.is_dir():
-        raise UserError(f"{folder} is a file: name a folder for the review.")
-    queue = design.queue(stored, new["shown"])
-    exported = stored[["id", "target", *DESIGN]].assign(rank=range(1, len(stored) + 1))
-    writers: dict[str, Callable[[Path], None]] = {
-        "design.csv": lambda path: tables.write(exported[["rank", "id", "target", *DESIGN]], path),
-        **_sheet_writers(queue, new),
-    }
-    folder.mkdir(parents=True, exist_ok=True)
-    with lock(folder), paths.draft_folder(folder) as drafts:
-        kept = _kept(folder, new, list(writers))
-        written = [name for name in writers if name not in kept]
-        for name in written:
-            writers[name](drafts / name)
-        stored.to_parquet(drafts / ROWS, index=True)
-        files = kept | {name: _checksum(drafts / name) for name in written}
-        if (folder / MANIFEST).exists() and _difference(old := manifest(folder), new):
-            _make_way(folder, old, since)
-        # The manifest goes first, so that running again after a crash completes the folder.
-        _write_manifest(folder, {**new, "files": files})
-        for name in (ROWS, *written):
-            (drafts / name).replace(folder / name)
+    def put(self, name: str, content: str, write: Callable[[Path], object]) -> Path:
+        """Write a file for people under its name, or the next that nobody has changed or opened.
 
-
-def _make_way(folder: Path, old: Manifest, since: float) -> None:
-    if (folder / MANIFEST).stat().st_mtime > since:
-        raise UserError(f"Another command has just drawn a review into {folder}: choose another.")
-    if opened := [*folder.glob("~$*"), *folder.glob(".~lock.*")]:
-        raise UserError(
-            f"A sheet of the review in {folder} is open ({opened[0].name}), and may hold "
-            "decisions: save and close it, or choose another folder."
+        `content` is a hash of what it is to hold. A file that holds that already is left alone.
+        """
+        manifest, (stem, _, suffix) = self.manifest(), name.rpartition(".")
+        for number in itertools.count(2):
+            path = self.home / name
+            is_ours = path.is_file() and paths.checksum(path) == manifest["files"].get(name)
+            if is_ours and manifest["listed"].get(name) == content:
+                return self.folder / name
+            if not path.exists() or (is_ours and not _is_open(path)):
+                break
+            name = f"{stem}.{number}.{suffix}"
+        with paths.draft_folder(path.parent) as drafts:
+            write(drafts / path.name)
+            (drafts / path.name).replace(path)
+        self.update(
+            files=manifest["files"] | {name: paths.checksum(path)},
+            listed=manifest["listed"] | {name: content},
         )
-    home = folder / EARLIER / old["review"]
-    home.mkdir(parents=True, exist_ok=True)
-    for name in (*old["files"], ROWS, LOG, CARRIED, MANIFEST):
-        if (folder / name).exists():
-            (folder / name).replace(home / name)
+        return self.folder / name
+
+    def is_joined(self, asked: Manifest, origin: Manifest, since: float) -> bool:
+        """Whether this review is the one to go on with. If not, it must be free to make way."""
+        there = self.manifest()
+        changed = [name for name, value in origin.items() if there.get(name, value) != value]
+        differs = [name for name in asked if there[name] != asked[name]]
+        if not changed and not differs:
+            return True
+        work = [LOG] if self.has(LOG) else [path.name for path, _ in self.saved_by_people()]
+        work += [name for name in there["files"] if _is_open(self.home / name)]
+        if there["reviewers"] and "reviewers" not in asked:
+            work.append("the sheets that were dealt")
+        if (self.home / MANIFEST).stat().st_mtime > since:
+            work.append("another command, which has just drawn it")
+        # The same rows may have been ranked again, in another order or for another budget.
+        harmless = {"marked", "sources", "ranked"} if "content" in there else {"marked", "sources"}
+        differs += ["ranked file" for name in changed if name not in harmless]
+        if work and differs:
+            raise UserError(
+                f"{self.folder} holds a review that differs in {differs[0]!r}, and there may be "
+                f"work in {work[0]}: choose another folder, or join that review by giving its "
+                "ranked file and no option."
+            )
+        return bool(work)
 
 
-def _sheet_writers(queue: pd.DataFrame, found: Manifest) -> dict[str, Callable[[Path], None]]:
-    parts, names = {"queue": queue}, found["reviewers"]
-    if names:
-        turns = drawing.dealt(queue["item"], len(names), found["overlap"])[["first", "second"]]
-        parts = {
-            f"queue-{x}": queue[(turns == i).any(axis=1).to_numpy()] for i, x in enumerate(names)
-        }
-    writers: dict[str, Callable[[Path], None]] = {}
-    for name, part in parts.items():
-        writers[f"{name}.csv"] = functools.partial(sheets.write_csv, part)
-        writers[f"{name}.xlsx"] = functools.partial(
-            sheets.write_workbook, part, labels=labels(found)
+def stored(ranked: Predictions) -> pd.DataFrame:
+    """All that a review keeps of each row."""
+    if "priority" not in ranked.tidy:
+        raise UserError("A review needs a ranked file: make one with `bcare rank`.")
+    if "text" not in ranked.headers:
+        raise UserError(
+            f"There is no 'text' column to review, only {columns.listed(list(ranked.table))}: "
+            "add it, or say which it is with --column text=NAME."
         )
-    return writers
+    tidy, names = ranked.tidy.reset_index(drop=True), list(ranked.labels.names)
+    # A blank text is nobody's copy, and is known again only in the same file.
+    blank = fingerprint(tidy[_IDENTITY]) + tidy.index.astype(str)
+    copies = ranked.copies().set_axis(tidy.index).mask(tidy["text"].str.strip() == "", blank)
+    parts = [
+        tidy[[*ROLES, "text"]].assign(key=_hashed(copies), rated_by=ranked.verifiers),
+        pd.DataFrame(ranked.evidence, tidy.index, names, float).add_prefix(EVIDENCE),
+        pd.DataFrame(ranked.probabilities, tidy.index, names, float).add_prefix(PROBABILITY),
+        ranked.table.set_axis(tidy.index).add_prefix(FILE),
+    ]
+    return pd.concat(parts, axis=1)
 
 
-def add_sheet(folder: Path, found: Manifest, stem: str, rows: pd.DataFrame) -> Path:
-    """Write a workbook under a name that no person has saved. The caller holds the lock."""
-    taken = {path.name for path in saved_by_people(folder, found)}
-    names = (f"{stem}{f'-{n}' * (n > 1)}.xlsx" for n in itertools.count(1))
-    path = folder / next(name for name in names if name not in taken)
-    sheets.write_workbook(rows, path, labels(found))
-    found["files"][path.name] = _checksum(path)
-    _write_manifest(folder, found)
-    return path
+def origin(ranked: Predictions, sources: Sequence[str]) -> Manifest:
+    """What a review is drawn from: these rows in this order, and the reviews that it carries."""
+    rows = ranked.tidy[_IDENTITY]
+    found: Manifest = {"labels": list(ranked.labels.names)}
+    found |= {"ranked": fingerprint(rows), "content": fingerprint(rows.sort_values(_IDENTITY))}
+    found |= {"marked": int(ranked.tidy["review"].sum())}
+    return found | {"sources": list(sources)} if sources else found
 
 
-def shorten_sheets(folder: Path, found: Manifest, decided: Collection[int]) -> None:
-    """Take decided items off the sheets that nobody has saved yet. The caller holds the lock."""
-    queue, changed = (
-        design.queue(rows(folder, queued=True), found["shown"]),
-        changed_sheets(folder, found),
+def _is_open(path: Path) -> bool:
+    """Whether Excel or LibreOffice has a file open."""
+    return any(path.with_name(x).exists() for x in (f"~${path.name}", f".~lock.{path.name}#"))
+
+
+def fingerprint(frame: pd.DataFrame, salt: str = "") -> str:
+    """A short hash of a frame's cells in their order, whatever the file's line ends."""
+    found = hashlib.sha256(salt.encode())
+    for _, cells in frame.items():
+        for start in range(0, len(cells), 10**5):
+            text = "\0".join(cells.iloc[start : start + 10**5].astype(str).tolist()) + "\0"
+            found.update(text.replace("\r", "").encode())
+    return found.hexdigest()[:16]
+
+
+def _hashed(texts: pd.Series) -> pd.Series:
+    return pd.util.hash_pandas_object(texts, index=False).astype(str)
+
+
+def exact_keys(rows: pd.DataFrame) -> pd.Series:
+    """The keys of formats 1 and 2, in which copies differed by their spacing alone."""
+    target, text = (rows[name].str.split().str.join(" ") for name in ("target", "text"))
+    return _hashed(target + "\n" + text)
+
+
+def _plan(rows: pd.DataFrame, manifest: Manifest) -> pd.DataFrame:
+    """The plan of format 1 or 2, in which each row in the queue had a `place` in a shuffle."""
+    item, place, team = rows["item"], rows["place"], max(1, len(manifest["reviewers"]))
+    is_alone = (rows["key"] == "") | (manifest["format"] == 1)
+    copies = rows["key"].mask(is_alone, "row " + rows.index.astype(str)).factorize()[0]
+    is_first = (item > 0) & (place == place.groupby(item).transform("min"))
+    opens = item.where(is_first, 0).groupby(copies).transform("max")
+    # An item's turn was its number. A later copy's is the next of the reviewer whose place it had.
+    before = np.searchsorted(np.sort(place[is_first]), place)
+    turn = item.where(is_first, before + 1 + (place - 1 - before) % team)
+    is_pick, is_audited = (rows["stratum"] == name for name in ("riskiest", "audit"))
+    return rows[["is_extra"]].assign(
+        number=opens.mask(opens == 0, item.max() + 1 + copies),
+        pick=turn.where(is_pick, 0),
+        is_fixed=False,
+        audit=turn.where(is_audited, 0),
+        is_audited=is_audited,
+        opens=opens,
     )
-    queue = queue[~queue["item"].isin(list(decided))]
-    for name, write in _sheet_writers(queue, found).items():
-        if len(queue) and folder / name not in changed:
-            write(folder / name)
-            found["files"][name] = _checksum(folder / name)
-    _write_manifest(folder, found)
-
-
-def _write_manifest(folder: Path, found: Manifest) -> None:
-    paths.replace(folder / MANIFEST, versioned.dumps(found.get("format", FORMAT), found))
-
-
-def _difference(old: Manifest, new: Manifest) -> str:
-    return next((words for name, words in _DEFINING.items() if old[name] != new[name]), "")
-
-
-def _kept(folder: Path, new: Manifest, names: list[str]) -> dict[str, str]:
-    """The first checksums of the files that stay, once it is clear that no work will be lost."""
-    if not (folder / MANIFEST).exists():
-        for path in sorted(folder.iterdir()):
-            if path.name in (*names, ROWS, LOG) or sheets.is_sheet(path):
-                raise UserError(f"{path} is in the way of a new review: choose another folder.")
-        return {}
-    old = manifest(folder)
-    there = {name: old["files"][name] for name in names if (folder / name).exists()}
-    if not (difference := _difference(old, new)):
-        return {x: y for x, y in old["files"].items() if (folder / x).exists()}
-    begun = [folder / LOG] * bool(log.read(folder / LOG, old["review"]))
-    begun += saved_by_people(folder, old)
-    begun += [folder / name for name, first in there.items() if _checksum(folder / name) != first]
-    if begun:
-        raise UserError(
-            f"{folder} holds a review with another {difference}, and there is work in "
-            f"{begun[0].name}: choose another folder, or repeat the first review's options "
-            f"(--budget {old['budget']} --audit {old['audited']} --seed {old['seed']})."
-        )
-    return {}

@@ -17,6 +17,7 @@ function addButton(parent, text, cap, shortcuts, onClick) {
   if (cap) add(button, "kbd", "", { "aria-hidden": "true" }).textContent = cap;
   button.append(text);
   button.addEventListener("click", onClick);
+  button.addEventListener("mousedown", (event) => event.preventDefault());
   return button;
 }
 
@@ -44,7 +45,11 @@ function build(el, choices, act, signal) {
   const actions = new Map();
   const offer = (parent, name, cap, keys, message) => {
     for (const key of keys) actions.set(key.toLowerCase(), message);
-    return addButton(parent, name, cap, keys.join(" "), () => act(message));
+    return addButton(parent, name, cap, keys.join(" "), () => {
+      // A button that kept the focus would be pressed again by Space or Enter, for the next item.
+      text.focus({ preventScroll: true });
+      act(message);
+    });
   };
   const labels = add(root, "div", "labels");
   const forRow = choices.map(({ label, keys, description }) => {
@@ -56,6 +61,7 @@ function build(el, choices, act, signal) {
   forRow.push(offer(others, "Unsure", "?", ["?"], { action: "unsure" }));
   forRow.push(offer(others, "Skip", "→", ["ArrowRight"], { action: "skip" }));
   const undo = offer(others, "Undo", "Backspace", ["Backspace"], { action: "undo" });
+  const revisit = offer(others, "", "", [], { action: "revisit" });
   add(others, "span", "focus").textContent = "Click the text to use the keys.";
   const notice = add(root, "div", "notice", { role: "alert" });
   const last = add(root, "div", "last", { role: "status" });
@@ -78,19 +84,21 @@ function build(el, choices, act, signal) {
     event.stopImmediatePropagation();
     const lines = { arrowdown: 1, arrowup: -1 }[key];
     if (lines) text.scrollBy(0, (lines * text.clientHeight) / 3);
-    // A held Enter would click a button again and again.
-    if (message || lines || (event.repeat && key === "enter")) event.preventDefault();
+    if (message || lines) event.preventDefault();
     if (message && !event.repeat) act(message);
   }
   window.addEventListener("keydown", press, { capture: true, signal });
 
   function show(state) {
     count.textContent = `${state.decided} of ${state.total} decided`;
+    if (state.reviewer) count.append(` by ${state.reviewer}`);
+    revisit.textContent = `Revisit ${state.unsure} unsure`;
+    revisit.hidden = !state.unsure;
     Object.assign(bar, { max: state.total, value: state.decided });
     item.textContent = state.row ? `Item ${state.row.item}` : "";
     caption.textContent = state.row?.target ? "Target: " : "";
     target.textContent = state.row?.target ?? "";
-    text.textContent = state.row ? state.row.text : "Every item is decided, and saved.";
+    text.textContent = state.row ? state.row.text : state.ending;
     text.scrollTop = 0;
     cue();
     hint.textContent = state.row?.model ?? "";
@@ -103,6 +111,15 @@ function build(el, choices, act, signal) {
   return { root, notice, show };
 }
 
+/** Ask which of a team's reviewers this is. */
+function ask(el, names, send) {
+  el.replaceChildren();
+  const root = add(el, "div", "review", { role: "group", "aria-label": "Who is reviewing?" });
+  add(root, "div", "target").textContent = "Who is reviewing?";
+  const row = add(root, "div", "labels");
+  for (const name of names) addButton(row, name, "", "", () => send({ action: "join", name }));
+}
+
 function render({ model, el }) {
   let panel, state, timer, isWaiting, wantsUndo;
   const closed = new AbortController();
@@ -112,7 +129,7 @@ function render({ model, el }) {
     // An undo is about the decision just made, so it is never too early: at worst it waits.
     if (message.action === "undo" && isWaiting) wantsUndo = true;
     if (isWaiting || (message.action !== "undo" && panel.root.dataset.ready !== "true")) return;
-    if (!(message.action === "undo" ? state.last : state.row)) return;
+    if (!({ undo: state.last, revisit: state.unsure }[message.action] ?? state.row)) return;
     setReady(false);
     isWaiting = true;
     clearTimeout(timer);
@@ -123,6 +140,7 @@ function render({ model, el }) {
   }
 
   function receive(next) {
+    if (next.team) return ask(el, next.team, (message) => model.send(message));
     state = next;
     panel ??= build(el, state.choices, act, closed.signal);
     panel.show(state);
