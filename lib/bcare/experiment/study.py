@@ -14,7 +14,7 @@ import pandas as pd
 from bcare.errors import UserError
 from bcare.experiment import datasets, table_store
 from bcare.experiment.table_store import Record, Spec
-from bcare.inference import calls, compute_lock, models, prompts
+from bcare.inference import calls, models, prompts
 from bcare.inference.backends import sharding
 from bcare.inference.cache import digest
 from bcare.inference.calls import Backend, Generate, Reply, Request
@@ -201,7 +201,7 @@ class Study:
     def _compute(
         self, stage: Stage, specs: dict[str, Spec], rows: pd.DataFrame, precision: str | None
     ) -> pd.DataFrame:
-        compute_lock.take()
+        calls.take_turn()
         sources = [self.catalogue.load(name, self.split) for name in rows["dataset"].unique()]
         examples = rows.merge(pd.concat(sources), on=KEY, validate="one_to_one")
         costs: dict[str, Counter[str]] = defaultdict(Counter)
