@@ -1,9 +1,12 @@
 """The report on a review: its figures, and that its words are true in each odd case."""
 
+import dataclasses
 import json
+import shutil
 import subprocess
 import sys
 import types
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,10 +14,14 @@ import pytest
 from markdown_it import MarkdownIt
 from scipy.stats import hypergeom
 
-from bcare import audit
+import bcare
+from bcare import audit, paths
+from bcare.commands import cli
 from bcare.errors import UserError
+from bcare.files.labels import STANCES, LabelSet
+from bcare.label_model import LabelModel
 from bcare.review import report, wording
-from bcare.review.outcome import Origin
+from bcare.review.outcome import Origin, Outcome
 
 LABELS = ("support", "refute", "None", "un_related")
 
@@ -336,3 +343,211 @@ def test_the_report_imports_nothing_heavy():
     code = "import sys, bcare.review.report; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "matplotlib", "ppi_py"} & set(loaded)
+
+
+@pytest.fixture(scope="module")
+def frame():
+    """Predictions of which a third are wrong, with good evidence, an odd index and many types."""
+    generator, size = np.random.default_rng(0), 400
+    gold = generator.integers(3, size=size)
+    predicted = (gold + (generator.random(size) < 0.35)) % 3
+    evidence = (1.5 * np.eye(3)[gold] + generator.uniform(0, 1.5, (size, 3))).round(2)
+    columns = {
+        "target": "lanes",
+        "text": [f"private words {row}" for row in range(size)],
+        "prediction": pd.Categorical(np.take(STANCES, predicted)),
+        "gold": np.take(STANCES, gold),
+        "month": pd.to_datetime(["2026-09-01", "2026-10-01"] * (size // 2)),
+        "likes": pd.array([None, *range(size - 1)], dtype="Int64"),
+        "kind": np.resize(["<script>document.title = 'broken'</script>", "a & b"], size),
+        **{f"evidence_{name.lower()}": evidence[:, code] for code, name in enumerate(STANCES)},
+    }
+    return pd.DataFrame(columns, pd.Index([f"post {row // 2}" for row in range(size)], name="key"))
+
+
+@pytest.fixture(scope="module")
+def ranked(frame):
+    return bcare.rank(frame, budget=80)
+
+
+def finish(review):
+    """Decide every item by its gold label, in a sheet."""
+    gold = review.rows().query("item > 0").set_index("item")["gold"]
+    sheet = pd.read_csv(review.folder / "queue.csv")
+    sheet.assign(decision=sheet["item"].map(gold)).to_csv(review.folder / "queue.csv", index=False)
+    return review
+
+
+@pytest.fixture(scope="module")
+def finished(ranked, tmp_path_factory):
+    return finish(bcare.queue(ranked, tmp_path_factory.mktemp("done") / "review", audit=40))
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, status=0):
+        assert cli.main(list(map(str, words))) == status
+        return capsys.readouterr()
+
+    return run
+
+
+def test_the_table_keeps_the_frames_index_and_types(ranked, finished):
+    result = bcare.report(finished, by="month")
+    table, kept = result.table, ranked.drop(columns="review")
+    pd.testing.assert_frame_equal(table[list(kept)], kept)
+    assert table["review"].dtype == bool and table["review"].equals(table["item"] > 0)
+    assert result.errors["group"][1:].tolist() == ["2026-09-01", "2026-10-01"]
+    assert table["review_weight"].sum() == pytest.approx(400)
+    is_reviewed = table["review"].to_numpy()
+    assert (table["corrected"] == np.where(is_reviewed, table["gold"], table["prediction"])).all()
+    assert (table["likeliest"] == table["gold"])[is_reviewed].all()
+    assert not table["chance_wrong"][is_reviewed].any()
+    wrong = {name: (table[name] != table["gold"]).sum() for name in ("corrected", "likeliest")}
+    assert result.likeliest.low <= wrong["likeliest"] <= result.likeliest.high < wrong["corrected"]
+    assert '"likeliest" is the better column' in result.markdown()
+    assert "private words" not in repr(result) + result.markdown() + wording.html(result, True)
+
+
+def test_the_model_never_sees_an_audited_label(finished):
+    outcome = finished.outcome()
+    decided, changed = outcome.decided, {}
+    for stratum in ("audit", "riskiest"):
+        decision = decided["decision"].mask(decided["stratum"] == stratum, "NONE")
+        other = dataclasses.replace(outcome, decided=decided.assign(decision=decision))
+        changed[stratum] = not np.array_equal(other.chances, outcome.chances)
+    assert changed == {"audit": False, "riskiest": True}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", [0.6, 1])
+def test_the_errors_left_in_likeliest_are_covered(stop):
+    """The model has a weight for each of 40 targets, so it fits the picked rows too well."""
+    generator, size, covered, misses = np.random.default_rng(0), 600, [], []
+    gold = generator.integers(3, size=size)
+    predicted = (gold + (generator.random(size) < 0.3)) % 3
+    evidence = np.eye(3)[gold] + generator.uniform(0, 2, (size, 3))
+    model = LabelModel(predicted, None, evidence, targets=generator.integers(40, size=size))
+    rows = pd.DataFrame({"prediction": np.take(STANCES, predicted), "priority": 0, "suggested": ""})
+    for seed in range(100):
+        drawn = rows.join(audit.draw(size, 100, 100, seed))
+        is_decided = drawn["item"].between(1, 200 * stop)
+        decided = drawn.assign(decision=np.where(is_decided, np.take(STANCES, gold), ""))
+        made = report.of_outcome(Outcome(rows[[]], decided, LabelSet(), model=model))
+        truth = (made.table["likeliest"] != np.take(STANCES, gold)).sum()
+        covered.append(made.likeliest.low <= truth <= made.likeliest.high)
+        misses.append(made.likeliest.estimate - truth)
+    assert np.mean(covered) >= 0.93 and abs(np.mean(misses)) < 6
+
+
+def test_the_result_its_display_and_its_files_follow_the_panel(ranked, tmp_path, monkeypatch):
+    shown = []
+    handle = types.SimpleNamespace(update=lambda bundle, raw: shown.append(bundle))
+    monkeypatch.setattr("IPython.display.display", lambda *_, **__: handle)
+    review = bcare.queue(ranked, tmp_path / "review")
+    result = bcare.report(review, out=[tmp_path / "report.html", tmp_path / "corrected.csv"])
+    result._ipython_display_()
+    assert "No row has been labelled yet" in result.summary
+    for listener in finish(review).listeners:
+        listener()
+    for text in (result.summary, shown[0]["text/html"], (tmp_path / "report.html").read_text()):
+        assert "labelled 80 of 400" in text
+    assert pd.read_csv(tmp_path / "corrected.csv")["decision"].count() == 80
+
+
+def test_edits_to_the_corrected_file_survive_the_next_report(finished, run):
+    for _ in range(2):
+        run("report", finished.folder, "--out", "corrected.csv")
+    assert [path.name for path in Path().glob("corrected*")] == ["corrected.csv"]
+    edited = Path("corrected.csv").read_bytes().replace(b"NONE", b"FAVOR", 1)
+    Path("corrected.csv").write_bytes(edited)
+    assert "corrected.kept-1.csv" in run("report", finished.folder, "--out", "corrected.csv").err
+    assert Path("corrected.kept-1.csv").read_bytes() == edited
+    said = run("report", finished.folder, "--out", finished.folder / "queue.csv", status=2)
+    assert "choose another" in said.err
+
+
+def test_a_reports_own_output_may_lie_in_the_folder(finished, run, tmp_path):
+    folder = shutil.copytree(finished.folder, tmp_path / "review")
+    (folder / "report.json").touch()  # as the shell does for `> review/report.json`
+    files = ["--out", folder / "report.html", "--out", folder / "corrected.csv"]
+    first = run("report", folder, "--json", *files).out
+    (folder / "report.json").write_text(first)
+    assert run("report", folder, "--json", *files).out == first
+    assert json.loads(first)["progress"]["labelled"] == 80
+
+
+def test_a_file_with_decisions_claims_no_sample(ranked, run):
+    decided = ranked["gold"].str.lower().where(np.arange(400) < 12)
+    ranked.assign(Decision=decided).to_csv("marked.csv", index=False)
+    found = json.loads(run("report", "marked.csv", "--json", "--out", "out.csv").out)
+    wrong = (ranked["gold"] != ranked["prediction"]).head(12).sum()
+    figures = [found["errors"][0][name] for name in ("found", "estimate", "low", "high")]
+    assert figures == [wrong, None, 0, 388]
+    assert "without a random audit" in found["methods"]
+    assert list(pd.read_csv("out.csv"))[-4:] == [
+        "decision",
+        "corrected",
+        "likeliest",
+        "chance_wrong",
+    ]
+    assert "no bound is certified" in run("report", "marked.csv", "--bound", 0.05).out
+    ranked.to_csv("ranked.csv", index=False)
+    assert "no 'decision' column" in run("report", "ranked.csv", status=2).err
+
+
+def test_a_sheet_or_a_frame_is_no_review(ranked, finished, run):
+    assert "--decisions" in run("report", finished.folder / "queue.csv", status=2).err
+    with pytest.raises(UserError, match=r"bcare\.queue"):
+        bcare.report(ranked)
+
+
+def test_the_plan_names_the_split_for_estimates(ranked, run):
+    ranked.to_csv("ranked.csv", index=False)
+    lines = json.loads(run("plan", "ranked.csv", "--json").out)
+    assert [(line["riskiest"], line["audited"]) for line in lines][::2] == [
+        (80, 0),
+        (60, 20),
+        (20, 60),
+    ]
+    said = run("plan", "ranked.csv", "--error-rate", 0.4).out
+    margins = [f"± {50 * lines[at]['share_width']:.1f}" for at in (2, 5)]
+    assert "--audit 80" in said and f"from {margins[0]} to {margins[1]}" in said
+    assert "an error rate of 40%" in said
+
+
+@pytest.mark.slow
+def test_the_recipes_run_on_a_reports_table(finished):
+    chapter = json.loads((paths.HOME / "notebooks/15_after_review.ipynb").read_bytes())
+    names = {"np": np, "pd": pd, "sm": pytest.importorskip("statsmodels.api")}
+    for cell in chapter["cells"]:
+        if "recipe" in cell["metadata"].get("tags", ()):
+            exec("".join(cell["source"]), names)
+    table = bcare.report(finished).table
+    is_late, is_favor = table["month"] > "2026-09-15", table["gold"] == "FAVOR"
+    for fit in (names["difference"], names["logistic"]):
+        low, high = fit(names["adjusted"](table, "FAVOR"), 1.0 * is_late).conf_int().iloc[1]
+        assert low < fit(1.0 * is_favor, 1.0 * is_late).params.iloc[1] < high
+
+
+@pytest.mark.full
+def test_the_page_loads_nothing_runs_nothing_and_fits_a_phone(finished, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    result = bcare.report(finished, by="kind", out=tmp_path / "report.html")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page, asked = browser.new_page(viewport={"width": 360, "height": 700}), []
+        page.on("request", lambda request: asked.append(request.url))
+        page.goto((tmp_path / "report.html").as_uri())
+        assert len(asked) == 1 and page.title() == "What the review found"
+        assert page.locator("p").first.inner_text() == result.summary
+        assert set(result.table["kind"]) <= set(page.locator(".name").all_inner_texts())
+        assert page.locator("script").count() == 0 and page.locator("figure").count() == 3
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        ends = [
+            float(page.locator(".range").nth(3 + 2).get_attribute(x)[:-1]) for x in ("x1", "x2")
+        ]
+    assert ends == pytest.approx(100 * result.shares.loc[0, ["low", "high"]].to_numpy(), abs=0.01)

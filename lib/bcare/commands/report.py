@@ -22,10 +22,10 @@ def _ranked(arguments: argparse.Namespace) -> "Predictions":
 
 def _plan(arguments: argparse.Namespace) -> None:
     from bcare import audit
-    from bcare.review import design, wording
+    from bcare.review import drawing, wording
 
     ranked = _ranked(arguments)
-    rows, budget = len(ranked.tidy), design.budget_size(ranked, arguments.budget)
+    rows, budget = len(ranked.tidy), drawing.budget_size(ranked, arguments.budget)
     guesses = {"error_rate": arguments.error_rate, "auroc": arguments.auroc}
     table = audit.plan(rows, budget, **guesses, level=arguments.level)
     if arguments.json:

@@ -127,20 +127,6 @@ class Outcome:
     def _has_queue(self) -> bool:
         return bool(self.decided["item"].any())
 
-    def report(self, **options: Any) -> Any:  # TRANSITION
-        from bcare.review import report
-
-        return report.of_outcome(self, **options)
-
-    @classmethod
-    def of_file(cls, ranked: Any) -> "Outcome":  # TRANSITION
-        from bcare.review import report
-
-        return report._without_queue(ranked)
-
-    def corrected(self) -> pd.DataFrame:  # TRANSITION
-        return self.table()
-
 
 def sampling(rows: pd.DataFrame) -> pd.DataFrame:
     """`rows` with the three flags that the statistics rest on, if it lacks any.

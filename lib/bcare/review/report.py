@@ -15,7 +15,7 @@ from bcare.errors import UserError, check_share
 from bcare.estimates import Flags, Sample
 from bcare.files import columns, tables
 from bcare.files.prediction_file import Predictions
-from bcare.review import wording
+from bcare.review import decisions, wording
 from bcare.review.outcome import DESIGN, ROLES, UNSURE, Origin, Outcome, group_names, sampling
 from bcare.scores import Floats
 
@@ -212,7 +212,7 @@ def report(
     When the panel of `review` gets its last decision, the result, what it shows and its files are
     brought up to date.
     """
-    from bcare.review.folder import Review
+    from bcare.review.folder import Review  # which imports this module
 
     source = Review.open(review) if isinstance(review, Path | str) else review
     if not isinstance(source, Review | Predictions):
@@ -236,14 +236,12 @@ def report(
 
     result = current(is_quiet=False)
     if isinstance(source, Review):
-        getattr(source, "listeners", []).append(lambda: result._become(current(is_quiet=True)))
+        source.listeners.append(lambda: result._become(current(is_quiet=True)))
     return result
 
 
 def _without_queue(ranked: Predictions) -> Outcome:
     """A ranked file with a `decision` column. None of its rows was drawn at random."""
-    from bcare.review import decisions
-
     decided = decisions.column(ranked.table, ranked.labels)
     rows = ranked.tidy[list(ROLES)].assign(stratum="rest", item=0, decision=decided)
     cells = (ranked.table if ranked.frame is None else ranked.frame).drop(columns=decided.name)

@@ -9,7 +9,6 @@ import jinja2
 import pandas as pd
 
 from bcare import estimates
-from bcare.review.outcome import Origin as Origin  # TRANSITION
 
 if TYPE_CHECKING:
     from bcare.review.report import Report
