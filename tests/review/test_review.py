@@ -91,6 +91,7 @@ def test_texts_stay_texts_in_both_sheets(review):
     ("budget", "audit", "sizes"),
     [(None, None, (12, 3)), ("50%", 0.5, (30, 15)), (10, 0, (10, 0)), (10, 1, (10, 1))],
 )
+@pytest.mark.slow
 def test_shares_and_counts(ranked, tmp_path, budget, audit, sizes):
     review = Review.create(tmp_path / "review", ranked, budget, audit)
     assert (len(review.items), review.rows()["stratum"].eq("audit").sum()) == sizes
@@ -103,6 +104,7 @@ def test_bad_options_make_nothing(ranked, tmp_path, options):
     assert not (tmp_path / "review").exists()
 
 
+@pytest.mark.slow
 def test_the_same_review_reopens_and_is_completed(review, ranked, tmp_path):
     review.decide(1, "pro")
     save(sheet(review, {2: "none"}), review.folder / "queue.csv")
@@ -128,6 +130,7 @@ def test_another_review_never_replaces_work(review, ranked, place):
     assert contents(review.folder) == before
 
 
+@pytest.mark.slow
 def test_a_review_not_begun_is_kept_unless_it_is_open_or_fresh(review, ranked, truth):
     saved_later = sheet(review, truth)
     with pytest.raises(UserError, match="just drawn"):
@@ -147,6 +150,7 @@ def test_a_review_not_begun_is_kept_unless_it_is_open_or_fresh(review, ranked, t
     assert Review.open(kept, new.folder / "queue.csv").decisions() == truth
 
 
+@pytest.mark.slow
 def test_a_namesake_in_the_folder_is_left_alone(ranked, tmp_path):
     for name in ("design.csv", "rows.parquet"):
         (tmp_path / name).write_text("mine")
@@ -248,6 +252,7 @@ def test_a_header_that_was_sorted_among_the_rows_loses_none(review, truth, suffi
     assert review.decisions() == truth
 
 
+@pytest.mark.slow
 def test_every_tab_column_file_and_subfolder_is_read_or_named(review, capsys):
     book = openpyxl.load_workbook(review.folder / "queue.xlsx")
     book["queue"]["G1"], book["queue"]["G2"] = "decision 2", "pro"
@@ -293,6 +298,7 @@ def test_a_workbook_that_cannot_be_read_is_not_overlooked(review):
         review.decisions()
 
 
+@pytest.mark.slow
 def test_another_reviews_decisions_are_refused(review, ranked, tmp_path):
     other = queue(ranked, tmp_path / "other", 20, 8, seed=1)
     other.decide(1, "NONE")
@@ -316,6 +322,7 @@ def test_texts_may_be_garbled_but_not_replaced(review, ranked, truth):
         review.decisions()
 
 
+@pytest.mark.slow
 def test_from_the_queue_to_the_report(file, ranked, truth, tmp_path, capsys):
     folder, out = tmp_path / "review", tmp_path / "corrected.csv"
     run("queue", file, "--out", folder, "--budget", 20, "--audit", 8)
@@ -337,6 +344,7 @@ def test_from_the_queue_to_the_report(file, ranked, truth, tmp_path, capsys):
         assert "choose another" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_frame_keeps_its_index_and_types(tmp_path):
     frame = reviewing.simulated(40).set_axis([f"post {n}" for n in range(40)])
     frame["day"] = pd.date_range("2024-01-01", periods=40)
@@ -348,6 +356,7 @@ def test_a_frame_keeps_its_index_and_types(tmp_path):
     assert len(decided) == 8 and decided["decision"].tolist() == decided["gold"].tolist()
 
 
+@pytest.mark.slow
 def test_blank_texts_are_never_copies_and_near_copies_are_one_item(tmp_path):
     frame = reviewing.simulated(100)
     frame.loc[:29, "text"] = ""
@@ -364,6 +373,7 @@ def test_blank_texts_are_never_copies_and_near_copies_are_one_item(tmp_path):
     assert decided.query("text == ''")["item"].is_unique and (decided["text"] == "").any()
 
 
+@pytest.mark.slow
 def test_other_labels_and_namesake_columns(tmp_path):
     (tmp_path / "in.csv").write_text(
         "Tweet,pred,risk,item,decision\none,0,inf,a,x\ntwo,unclear,1,b,y\nthree,1,0,a,z\n"
@@ -405,6 +415,7 @@ def test_the_model_is_revealed_only_by_a_label(review):
     assert review.items[1].prediction in Window(review, blind=False).state["row"]["model"]
 
 
+@pytest.mark.slow
 def test_skips_come_round_and_undo_outlives_the_window(review):
     done = dict.fromkeys(range(4, 21), "NONE")
     sheet(review, done).to_csv(review.folder / "queue.csv", index=False)
@@ -428,6 +439,7 @@ def test_a_late_key_and_a_second_window_change_nothing(review):
     assert review.decisions() == {2: "AGAINST"}
 
 
+@pytest.mark.slow
 def test_unsure_items_can_be_revisited_and_listeners_hear_of_the_last_decision(review, truth):
     save(sheet(review, {**truth, 1: "", 2: "?", 3: ""}), review.folder / "queue.csv")
     heard, window = [], Window(review)

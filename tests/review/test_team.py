@@ -20,6 +20,7 @@ from bcare.review.folder import Review, queue
 from bcare.triage import reopening
 from reviewing import EVIDENCE, Window, other, sample_file, sheet, simulated, truth
 
+pytestmark = pytest.mark.slow
 FORMATS = Path(__file__).parents[1] / "formats"
 
 
@@ -134,6 +135,7 @@ def test_a_persons_later_label_stands_and_unnamed_ones_are_in_dispute(team, rank
     os.utime(team.folder / "z.csv", (0, 0))
     hand_in(team, {item: "FAVOR"}, "queue-A.csv")
     assert team.decisions() == {item: "FAVOR"} and team.outcome().origin.agreement is None
+    assert f"replaced: item {item} in z.csv" in team.outcome().notes[-1]
     alone = queue(ranked, tmp_path / "alone", 5)
     hand_in(alone, {1: "NONE"}, to="hers.csv")
     hand_in(alone, {1: "FAVOR"}, to="his.csv")
@@ -271,7 +273,6 @@ def caught(frame):
     return int((frame["gold"] != frame["prediction"]).sum())
 
 
-@pytest.mark.slow
 def test_the_panel_learns_that_a_verifier_is_useless(misled, tmp_path):
     review = queue(misled, tmp_path / "review", 160, 20)
     first, done = review.rows(), Window(review).work(truth(review))

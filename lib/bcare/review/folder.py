@@ -363,10 +363,13 @@ class Review:
             found.append(self._returned[path, checksum])
         return found
 
+    def _made(self) -> list[Decision]:
+        logged = decisions.logged(self._log, self._store.review)
+        return logged + [each for file in self._files() for each in file.decisions]
+
     def said(self) -> Said:
         """The decisions that stand on each item: the log's, the files' and those carried over."""
-        made = decisions.logged(self._log, self._store.review)
-        made += [each for file in self._files() for each in file.decisions]
+        made = self._made()
         known, here = self._store.carried(), {(x.item, x.person, x.settles) for x in made}
         rows = self._rows[self._rows["key"].isin(list(known))] if known else self._rows[:0]
         carried = [
@@ -462,6 +465,10 @@ class Review:
         origin = f"Read: {'; '.join(read)}" if read else "Name a sheet elsewhere with --decisions"
         notes = [f"Items decided: {len(said):,} of {len({*self.dealt(), *said}):,}. {origin}."]
         notes += [f"Seen and left: {place}." for file in files for place in file.left]
+        stand = {(x.item, x.label) for own in said.values() for x in own}
+        if old := [x for x in self._made() if x.label != UNSURE and (x.item, x.label) not in stand]:
+            listed = ", ".join(f"item {x.item} in {x.place}" for x in old[:20])
+            notes.append(f"Labels that the same person's later one replaced: {listed}.")
         if disputes:
             told = [
                 "; ".join(f"{x.label} from {x.person or x.place}" for x in own)

@@ -82,7 +82,8 @@ function build(el, choices, act, signal) {
     const message = actions.get(isChord ? key === "z" && !event.shiftKey && "backspace" : key);
     if (!message && (isChord || key === "tab" || key === "escape")) return;
     event.stopImmediatePropagation();
-    const lines = { arrowdown: 1, arrowup: -1 }[key];
+    // Space would scroll the panel out of sight.
+    const lines = { arrowdown: 1, arrowup: -1, " ": event.target.closest("button") ? 0 : 2 }[key];
     if (lines) text.scrollBy(0, (lines * text.clientHeight) / 3);
     if (message || lines) event.preventDefault();
     if (message && !event.repeat) act(message);
