@@ -38,7 +38,8 @@ class Model:
         self.identity = {"model": name, "precision": self.precision}
 
     def answer(self, requests):
-        replies = [{"logprobs": self.logprobs(each), "seconds": 0} for each in requests]
+        usual = {"truncated": False, "seconds": 0}
+        replies = [usual | {"logprobs": self.logprobs(each)} for each in requests]
         for start in range(0, len(replies), 2):
             yield dict(enumerate(replies[start : start + 2], start))
 

@@ -74,7 +74,6 @@ def test_the_panel_is_balanced_and_ignores_row_order():
     ordered = datasets.in_panel_order(rows, "test")
     assert set(ordered.head(400)["target"].value_counts()) == {80}
     assert datasets.in_panel_order(rows.iloc[::-1], "test").equals(ordered)
-    assert not datasets.in_panel_order(rows, "test", panel_seed=1).equals(ordered)
 
 
 def test_the_classroom_sample_is_whole_and_apart_from_the_demonstrations():

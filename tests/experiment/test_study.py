@@ -105,6 +105,7 @@ def test_a_reader_of_ones_own_never_gets_an_old_table():
 
 def test_without_pytorch_the_recorded_models_are_listed(monkeypatch):
     monkeypatch.setattr(models, "backend", REAL_BACKEND)
+    monkeypatch.delattr("bcare.inference.backends.local", raising=False)
     monkeypatch.setitem(sys.modules, "bcare.inference.backends.local", None)
     with pytest.raises(UserError, match="Recorded for classroom: TF-IDF.*flan-t5-base.*PyTorch"):
         classroom(1).run(questions(T5))

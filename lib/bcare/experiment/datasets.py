@@ -227,25 +227,25 @@ def fetch(name: str) -> Path:
         raise UserError(f"The download of {url} is not the published file: try again.") from error
 
 
-def in_panel_order(frame: pd.DataFrame, split: str, panel_seed: int = 0) -> pd.DataFrame:
+def in_panel_order(frame: pd.DataFrame, split: str) -> pd.DataFrame:
     """One dataset's rows, shuffled and dealt from each target in turn.
 
     The first n rows are the panel of size n, so a larger panel contains every smaller one. In
     the dev split the rows that the large verifier rated come first.
     """
     rows, targets = (tuple(frame[column].tolist()) for column in ("row", "target"))
-    order = _panel_order(frame["dataset"].iloc[0], split, panel_seed, rows, targets)
+    order = _panel_order(frame["dataset"].iloc[0], split, rows, targets)
     return frame.take(order).reset_index(drop=True)
 
 
 @functools.lru_cache(maxsize=32)
 def _panel_order(
-    name: str, split: str, panel_seed: int, rows: tuple[int, ...], targets: tuple[str, ...]
+    name: str, split: str, rows: tuple[int, ...], targets: tuple[str, ...]
 ) -> pd.Index:
     keys = pd.DataFrame({"row": rows, "target": targets})
     keys["late"] = (split == "dev") & ~keys["row"].isin(_rated_dev_rows(name))
     # A hash, unlike a generator's stream, is the same in every version of NumPy.
-    keys["lot"] = [hashlib.sha256(f"{panel_seed}:{row}".encode()).hexdigest() for row in rows]
+    keys["lot"] = [hashlib.sha256(f"0:{row}".encode()).hexdigest() for row in rows]
     keys["turn"] = keys.sort_values("lot").groupby(["late", "target"]).cumcount()
     return keys.sort_values(["late", "turn", "lot"]).index
 

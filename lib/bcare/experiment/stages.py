@@ -1,7 +1,6 @@
 """Building blocks for stages that put the same requests to a model about every example."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -65,7 +64,7 @@ def arguments(examples: pd.DataFrame) -> list[tuple[str, str, Labels]]:
 
 def describe(requests: Sequence[Request]) -> Spec:
     """Requests about a placeholder example, as part of a recipe."""
-    return {"requests": [asdict(request) for request in requests]}
+    return {"requests": [request.key()[1] for request in requests]}
 
 
 def columns(
@@ -115,9 +114,7 @@ def leaning(study: Study, stage: Stage, dataset: str) -> pd.Series:
     A dataset with no dev split uses its own first rows.
     """
     split = "dev" if "dev" in datasets.describe(dataset).files else "test"
-    prior = study.but(
-        datasets=[dataset], split=split, limit=PRIOR_ROWS, panel_seed=0, refresh=False
-    )
+    prior = study.but(datasets=[dataset], split=split, limit=PRIOR_ROWS, refresh=False)
     return prior.run(stage).mean(numeric_only=True)
 
 

@@ -89,7 +89,6 @@ class Study:
     max_calls: int | None = 1000
     prompt_style: str = "small"
     split: str = "test"
-    panel_seed: int = 0
     part: str = "main"
     folder: Path = field(default_factory=table_store.work_folder, repr=False)
     uses: list[Use] = field(default_factory=list, repr=False, compare=False)
@@ -115,7 +114,7 @@ class Study:
         for name in self.datasets:
             _, index = self._whole(self._spec("examples", 1, name), _index, name, self.split)
             recorded = table_store.covered(self.part) if name in datasets.BENCHMARKS else len(index)
-            ordered = datasets.in_panel_order(index, self.split, self.panel_seed)
+            ordered = datasets.in_panel_order(index, self.split)
             frames.append(ordered.head(resolve_limit(self.limit, len(index), recorded)))
         return pd.concat(frames, ignore_index=True)
 

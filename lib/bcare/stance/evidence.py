@@ -140,7 +140,7 @@ def label_shift(study: Study, verifier: str, dataset: str, label: str) -> pd.Ser
     their real stance along. These are the same whatever the study's `limit` and base models, and
     no gold label is used.
     """
-    whole = study.but(datasets=[dataset], limit="all", panel_seed=0, refresh=False)
+    whole = study.but(datasets=[dataset], limit="all", refresh=False)
     lots = random_labels(whole.rows())
     rows = lots[lots["prediction"] == label].head(stages.PRIOR_ROWS)
     asked = frames.class_columns("logodds", datasets.labels(dataset))
@@ -187,18 +187,3 @@ def aware(
             shift = label_shift(study, verifier, str(dataset), str(label))
             table.loc[rows.index, shift.index] = rows[shift.index] - shift
     return _from_answers(study, verifier, table, scale, centring)
-
-
-# Old forms, until their last users have moved.
-from bcare.inference.verifier import CUT_POINTS, on_scale  # noqa: E402, F401
-
-
-def small(verifier: str) -> Stage:
-    return stage(Verifier(verifier))
-
-
-def from_logprobs(reply: Reply) -> list[float]:
-    return [round(3 * 2.718281828459045**each, 4) for each in reply["logprobs"]]
-
-
-questions = one_pass = small
