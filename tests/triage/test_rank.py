@@ -86,9 +86,9 @@ def test_gold_labels_do_not_steer_the_order(run):
 def test_ties_at_the_edge_are_counted(run):
     rows = [f"{n},t,x{n},FAVOR,{3 if n > 1 else 0},1,0" for n in range(10)]
     run(HEAD + "\n".join(rows), "--budget", "5")
-    assert "8 rows tie at the edge of the budget" in run.said
+    assert "a seeded draw chose: 8 of the rows" in run.said
     run(HEAD + "\n".join(rows), "--budget", "2")
-    assert " tie " not in run.said
+    assert "Tied" not in run.said
 
 
 def test_a_budget_is_a_share_or_a_count():
@@ -149,7 +149,7 @@ def test_a_row_without_evidence_is_flagged_and_ranked_by_what_else_is_known(run,
     ranked = run(frame, "--ranker", ranker)
     sure, unsure = (ranked.set_index("id").loc[name] for name in ("0000", "0001"))
     assert (sure["flag"], sure["risk"], sure["suggested"]) == ("no evidence", "", "")
-    assert 1 < unsure["rank"] < 100 < sure["rank"] and "2 rows are not rated" in run.said
+    assert 1 < unsure["rank"] < 100 < sure["rank"] and "--rate-all): 2 of the rows" in run.said
     result = json.loads(run(ranked, "--json", "--resamples", "0", command="evaluate"))
     last = pd.to_numeric(ranked["risk"]).fillna(-9)
     wrong = ranked["prediction"] != ranked["gold"]
@@ -157,6 +157,7 @@ def test_a_row_without_evidence_is_flagged_and_ranked_by_what_else_is_known(run,
     assert "2 labelled rows lack 'risk'" in run.said
     run(ranked, "--out", "model.json", command="learn")
     assert "from 200 rows" in run.said
+    assert len(prediction_file.read_rated(ranked).tidy) == 199  # what `bcare distil` takes
 
 
 def test_near_copies_take_one_place_and_blank_texts_are_named_and_never_copies(run):
@@ -226,8 +227,9 @@ def test_several_prediction_columns_share_the_evidence(run):
     alone = (
         run(frame.filter(regex="^(?!p)"), "--prediction", "rival").set_index("id").loc[both["id"]]
     )
+    first = run(frame)
     for name in ordering.RESULTS:
-        assert list(both[name]) == list(run(frame)[name])
+        assert list(both[name]) == list(first[name])
         assert list(both[f"{name}_rival"]) == list(alone[name])
     result = json.loads(
         run(both, "--json", "--prediction", "rival", "--resamples", "0", command="evaluate")
@@ -293,6 +295,7 @@ def test_given_evidence_no_model_library_is_imported(tmp_path):
     assert done.stdout == "set()\n" and len(pd.read_excel(tmp_path / "out.xlsx")) == 200
 
 
+@pytest.mark.slow
 def test_evaluate_agrees_with_scikit_learn_in_any_row_order(run, tmp_path):
     ranked, options = run(sample()), ["--json", "--resamples", "200"]
     result = json.loads(run(ranked, *options, "--plot", "curves.png", command="evaluate"))
@@ -372,6 +375,7 @@ def test_a_few_labels_get_no_interval(run):
     assert (result["auroc"], result["intervals"]["auroc"]) == (1, [None, None])
 
 
+@pytest.mark.slow
 def test_a_review_is_evaluated_for_the_whole_file_and_learnt_from(run, capfd):
     run(sample(1500), "--budget", "600", "--out", "ranked.csv")
     ranked = reopening.read("ranked.csv").tidy

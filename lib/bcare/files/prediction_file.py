@@ -204,14 +204,16 @@ def read(
 
 
 def read_rated(source: Source, layout: Layout | None = None) -> Predictions:
-    """A file of targets, texts and their evidence. It need hold no prediction."""
-    given = read(source, layout, ["target", "text"], needs_prediction=False)
+    """The rows that have a target, a text and evidence. The file need hold no prediction."""
+    given = read(source, layout, needs_prediction=False)
+    _require(given.table, given.headers, {"target", "text"}, source)
     if given.evidence is None:
         raise UserError(
             f"{tables.title(source)} needs a column evidence_<label> for each of {given.labels}: "
             "get them with `bcare rank --verifier NAME@URL`."
         )
-    return given
+    is_readable = (given.tidy["target"] != "") & (spaced(given.tidy["text"]) != "")
+    return given.take(np.flatnonzero(is_readable & ~np.isnan(given.evidence).all(axis=1)))
 
 
 def spaced(cells: pd.Series) -> pd.Series:

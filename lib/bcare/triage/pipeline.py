@@ -228,9 +228,12 @@ def _check_saved(
 
 
 def _agreement(given: Predictions) -> list[str]:
-    """A warning if 50 or more predictions agree with their evidence only as shuffled ones would."""
+    """A warning if the predictions agree with their evidence only as shuffled ones would.
+
+    A few rows cannot tell, nor can a short list of those on which the classifier only guessed.
+    """
     known = given.take(np.flatnonzero(given.is_rated & (given.predicted >= 0)))
-    if len(known.tidy) < 50 or known.tidy["prediction"].nunique() < 2:
+    if len(known.tidy) < max(50, len(given.tidy) / 4) or known.tidy["prediction"].nunique() < 2:
         return []
     is_top = known.ratings == known.ratings.max(axis=1, keepdims=True)
     agreement = scores.support(is_top, known.predicted).mean()
@@ -251,19 +254,17 @@ def _summary(given: Predictions, added: pd.DataFrame, flags: np.ndarray) -> list
     tied = (score == score[review].min()) & ~is_copy.reindex(given.table.index).to_numpy()
     is_unrated = ~given.is_rated & (given.evidence is not None)
     counted = {
-        "tie at the edge of the budget, where a seeded draw chose among them": (
-            tied & (tied & ~review).any()
-        ),
-        "are near copies of another, and share its place in the queue": is_copy,
-        f"come first, since {NO_LABEL}": given.predicted < 0,
-        "could not be rated, so they are flagged and ranked by what else is known": (
+        "Tied at the edge of the budget, so a seeded draw chose": tied & (tied & ~review).any(),
+        "Near copies, which share another row's place in the queue": is_copy,
+        f"First, since {NO_LABEL}": given.predicted < 0,
+        "Could not be rated, so flagged and ranked by what else is known": (
             is_unrated & (flags != "")
         ),
-        "are not rated, so they are flagged and ranked by what else is known (see --rate-all)": (
+        "Not rated, so flagged and ranked by what else is known (see --rate-all)": (
             is_unrated & (flags == "")
         ),
     }
     return [
         f"{review.sum():,} of {len(review):,} rows are marked for review.",
-        *(f"{rows.sum():,} rows {words}." for words, rows in counted.items() if rows.any()),
+        *(f"{words}: {rows.sum():,} of the rows." for words, rows in counted.items() if rows.any()),
     ]
