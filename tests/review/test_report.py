@@ -8,21 +8,26 @@ import sys
 import types
 from pathlib import Path
 
+import nbformat
 import numpy as np
 import pandas as pd
+import papermill
 import pytest
 from markdown_it import MarkdownIt
+from playwright.sync_api import expect, sync_playwright
 from scipy.stats import hypergeom
 
 import bcare
-from bcare import audit, paths
+from bcare import audit, estimates, paths
 from bcare.commands import cli
 from bcare.errors import UserError
 from bcare.files.labels import STANCES, LabelSet
 from bcare.label_model import LabelModel
 from bcare.review import report, wording
 from bcare.review.outcome import Origin, Outcome
+from lab_server import SLOW, jupyterlab
 
+CHAPTER = paths.HOME / "notebooks/16_your_own_data.ipynb"
 LABELS = ("support", "refute", "None", "un_related")
 
 
@@ -249,6 +254,7 @@ def test_labels_outside_the_queue_correct_but_do_not_join_the_sample():
     assert "outside the selection (10)" in after.methods
 
 
+@pytest.mark.slow
 def test_any_mix_of_decisions_gives_json_and_limits_that_are_possible():
     generator = np.random.default_rng(0)
     for _ in range(6):
@@ -430,15 +436,19 @@ def test_the_errors_left_in_likeliest_are_covered(stop):
     predicted = (gold + (generator.random(size) < 0.3)) % 3
     evidence = np.eye(3)[gold] + generator.uniform(0, 2, (size, 3))
     model = LabelModel(predicted, None, evidence, targets=generator.integers(40, size=size))
-    rows = pd.DataFrame({"prediction": np.take(STANCES, predicted), "priority": 0, "suggested": ""})
     for seed in range(100):
-        drawn = rows.join(audit.draw(size, 100, 100, seed))
+        drawn = audit.draw(size, 100, 100, seed)
         is_decided = drawn["item"].between(1, 200 * stop)
         decided = drawn.assign(decision=np.where(is_decided, np.take(STANCES, gold), ""))
-        made = report.of_outcome(Outcome(rows[[]], decided, LabelSet(), model=model))
-        truth = (made.table["likeliest"] != np.take(STANCES, gold)).sum()
-        covered.append(made.likeliest.low <= truth <= made.likeliest.high)
-        misses.append(made.likeliest.estimate - truth)
+        chances = Outcome(drawn[[]], decided, LabelSet(), model=model).chances
+        reached = estimates.reached(drawn["item"], is_decided)
+        sample = estimates.Sample(np.arange(size) >= 100, reached, is_decided.to_numpy())
+        found = report._likeliest(
+            sample, chances, predicted, np.where(is_decided, gold, predicted), 0.95
+        )
+        truth = (chances.argmax(axis=1) != gold)[~is_decided].sum()
+        covered.append(found.low <= truth <= found.high)
+        misses.append(found.estimate - truth)
     assert np.mean(covered) >= 0.93 and abs(np.mean(misses)) < 6
 
 
@@ -534,8 +544,6 @@ def test_the_recipes_run_on_a_reports_table(finished):
 
 @pytest.mark.full
 def test_the_page_loads_nothing_runs_nothing_and_fits_a_phone(finished, tmp_path):
-    from playwright.sync_api import sync_playwright
-
     result = bcare.report(finished, by="kind", out=tmp_path / "report.html")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
@@ -551,3 +559,55 @@ def test_the_page_loads_nothing_runs_nothing_and_fits_a_phone(finished, tmp_path
             float(page.locator(".range").nth(3 + 2).get_attribute(x)[:-1]) for x in ("x1", "x2")
         ]
     assert ends == pytest.approx(100 * result.shares.loc[0, ["low", "high"]].to_numpy(), abs=0.01)
+
+
+@pytest.mark.slow
+def test_the_chapter_joins_a_teams_review_and_saves_no_text_or_path(frame, tmp_path):
+    frame.rename(columns={"text": "Body"}).to_csv(tmp_path / "mine.csv", index=False)
+    ranked = bcare.rank(tmp_path / "mine.csv", budget=50, column="text=Body")
+    options = {"audit": 20, "seed": 3, "reviewers": "A,B", "overlap": 0.5, "column": "text=Body"}
+    team = bcare.queue(ranked, tmp_path / "team/review", **options)
+    shared = next(item for item, hand in team.dealt().items() if len(hand) == 2)
+    team.decide(shared, "FAVOR", reviewer="A")
+    team.decide(shared, "NONE", reviewer="B")
+    manifest = json.loads((team.folder / "review.json").read_text())
+    values = {"file": "mine.csv", "columns": ["text=Body"], "out": "team", "reviewer": "A"}
+    done = papermill.execute_notebook(CHAPTER, None, values, cwd=tmp_path, progress_bar=False)
+    saved = json.dumps([cell.get("outputs") for cell in done.cells])
+    assert "A review of 50 of 400 rows" in saved and "disputed.xlsx" in saved
+    assert "private words" not in saved and str(tmp_path) not in saved
+    assert json.loads((team.folder / "review.json").read_text())["review"] == manifest["review"]
+    assert pd.read_csv(tmp_path / "team/corrected.csv")["decision"].dropna().tolist() == ["?"]
+
+
+@pytest.mark.full
+def test_the_chapters_report_is_current_after_the_last_key(tmp_path):
+    chapter = nbformat.read(CHAPTER, 4)
+    last = next(at for at, cell in enumerate(chapter.cells) if "out=files" in cell.source)
+    chapter.cells = [cell for cell in chapter.cells[: last + 1] if cell.cell_type == "code"]
+    chapter.cells[0].source = chapter.cells[0].source.replace("budget = 0.2", "budget = 4")
+    nbformat.write(chapter, tmp_path / "mine.ipynb")
+    with jupyterlab(tmp_path, tmp_path) as server, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1100, "height": 3600})
+        page.set_default_timeout(SLOW)
+        page.goto(f"{server['url']}lab/tree/mine.ipynb?token={server['token']}")
+        kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
+        page.wait_for_function(f"{kernel}?.status == 'idle'")
+        page.evaluate("async () => { await jupyterapp.commands.execute('notebook:run-all-cells') }")
+        panel, shown = page.get_by_role("group", name="Review panel"), page.locator(".bcare-report")
+        expect(shown).to_contain_text("No row has been labelled yet", timeout=SLOW)
+        for item in range(1, 5):
+            expect(panel.locator(".bcare-item")).to_have_text(f"Item {item}", timeout=SLOW)
+            expect(panel).to_have_attribute("data-ready", "true", timeout=SLOW)
+            panel.locator(".bcare-text").click()
+            page.keyboard.press("f")
+        expect(shown).to_contain_text("labelled 4 of 150 rows", timeout=SLOW)
+        page.evaluate("async () => { await jupyterapp.commands.execute('docmanager:save') }")
+    table, saved = (
+        pd.read_csv(tmp_path / "example-results/corrected.csv"),
+        (tmp_path / "mine.ipynb").read_text(),
+    )
+    assert table["decision"].dropna().tolist() == ["FAVOR"] * 4
+    assert "labelled 4 of 150" in saved and str(tmp_path) not in saved
+    assert not any(text in saved for text in table["text"])
