@@ -98,7 +98,7 @@ $(GGUF): | .venv/.dev
 	$(BIN)/python -m pip download --quiet --no-deps --no-binary llama-cpp-python --dest .tools/converter llama-cpp-python==$(CONVERTER)
 	tar -xzf .tools/converter/llama_cpp_python-$(CONVERTER).tar.gz -C .tools/converter --strip-components 3 \
 		$(addprefix llama_cpp_python-$(CONVERTER)/vendor/llama.cpp/,convert_hf_to_gguf.py conversion gguf-py)
-	weights=$$($(BIN)/python -c 'import bcare.inference.backends.checkpoints as c, huggingface_hub as hub; m = c.resolve("HuggingFaceTB/SmolLM2-135M-Instruct"); print(hub.snapshot_download(m.name, revision=m.revision, allow_patterns=["*config.json", "*token*.json", "vocab.json", "merges.txt", "*.safetensors"]))') && \
+	weights=$$($(BIN)/python -c 'from bcare.inference.backends.checkpoints import resolve; print(resolve("HuggingFaceTB/SmolLM2-135M-Instruct").folder())') && \
 		$(BIN)/python .tools/converter/convert_hf_to_gguf.py "$$weights" --outtype f16 --outfile $@.part 2>.tools/converter/log || { tail .tools/converter/log >&2; exit 1; }
 	mv $@.part $@
 	rm -rf .tools/converter

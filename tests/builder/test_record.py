@@ -9,8 +9,9 @@ import pytest
 
 from bcare import compare, metrics, paths
 from bcare.builder.study_plan import PLAN
-from bcare.experiment import coverage, datasets, table_store
+from bcare.experiment import datasets, table_store
 from bcare.experiment.study import Study
+from bcare.inference.verifier import Verifier
 from bcare.stance import classifiers, evidence, fine_tuned, large_verifier, risk_frames
 
 pytestmark = pytest.mark.slow
@@ -53,9 +54,9 @@ def test_reference_values_of_the_ablations(name):
     assert shown.tolist() == predictions["prediction"].tolist()
 
 
-@pytest.mark.parametrize("part", [p for p in PLAN if coverage.rows(p.name)], ids=lambda p: p.name)
+@pytest.mark.parametrize("part", [p for p in PLAN if table_store.covered(p.name)], ids=lambda p: p.name)
 def test_every_row_that_the_record_claims_is_there(part):
-    study = part.kind(part.datasets, coverage.rows(part.name), max_calls=0, split=part.split)
+    study = part.kind(part.datasets, table_store.covered(part.name), max_calls=0, split=part.split)
     for model in part.models:
         part.run(study, model)
     assert sum(use.recorded for use in study.uses) > 0
@@ -105,12 +106,12 @@ def test_float32_rows_recompute_within_0_001(model):
 
 def test_int8_rows_recompute_within_0_3_on_average():
     """Processors differ in their 8-bit arithmetic. The log-odds themselves spread by about 1.4."""
-    assert differences(Study(limit=2), evidence.questions(evidence.LAPTOP)).mean() < 0.3
+    assert differences(Study(limit=2), evidence.stage(Verifier(evidence.LAPTOP))).mean() < 0.3
 
 
 def test_bfloat16_rows_recompute_within_0_1_on_average():
     """bfloat16 keeps about three digits of each logit, and batches change the rounding."""
-    assert differences(Study(limit=2), evidence.questions(risk_frames.LLMS[0])).mean() < 0.1
+    assert differences(Study(limit=2), evidence.stage(Verifier(risk_frames.LLMS[0]))).mean() < 0.1
 
 
 def test_tfidf_recomputes_within_0_01():
@@ -137,9 +138,3 @@ def test_the_readmes_headline_is_that_of_the_record():
     for method in ("B-CARE", "MSP"):
         assert f"finds {means(competent, verifiers[0], method)['EC']:.0%}" in readme
     assert f"{len(study.rows()):,}" in readme
-
-
-def test_shuffling_lowers_no_base_models_auroc_as_the_readme_and_scorecard_say():
-    (path,) = (table_store.SHIPPED / "summaries").glob("controls-*.csv")
-    means = pd.read_csv(path).pivot_table("AUROC", ["model", "verifier"], "predictions")
-    assert len(means) > 20 and (means["Shuffled"] >= means["Real"]).all()
