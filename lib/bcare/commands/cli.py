@@ -35,10 +35,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (UserError, OSError) as error:
-        named = (
-            isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}."
-        )
-        print(f"bcare: {named or error}", file=sys.stderr)
+        cause = str(error)
+        if isinstance(error, OSError) and error.filename:
+            cause = f"{error.filename}: {error.strerror}."
+        print(f"bcare: {cause}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("bcare: stopped; finished model calls are cached.", file=sys.stderr)

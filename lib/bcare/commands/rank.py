@@ -58,9 +58,9 @@ def _nested(table: pd.DataFrame) -> str:
 
 
 def _learn(arguments: argparse.Namespace) -> None:
-    from bcare.triage.evaluation import learn
+    from bcare.triage import evaluation
 
-    learn(_labelled(arguments), **_keywords(arguments))
+    evaluation.learn(_labelled(arguments), **_keywords(arguments))
 
 
 def _calls(text: str) -> int | str:

@@ -97,8 +97,6 @@ def roles(
 
 def _confidences(table: pd.DataFrame, free: list[str]) -> list[str]:
     """The columns with a confidence's name and numbers. A post's `score` in votes is not one."""
-    if not isinstance(table, pd.DataFrame):  # until the last caller passes its table
-        return []
     if len(classes(table, "p")) > 1 or len(classes(table, "logit")) > 1:
         return []
     alike = (table[x] for x in free if matching([x], NAMES["confidence"][0].split(), ""))

@@ -13,7 +13,7 @@ import zipfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import accumulate, islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -35,7 +35,7 @@ _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _ESCAPE = re.compile("_(?=x[0-9A-Fa-f]{4}_)")  # what a workbook would read as a character's code
 
 Rows = Iterable[Sequence[str]]
-Source = Path | str | pd.DataFrame
+Source: TypeAlias = Path | str | pd.DataFrame
 
 
 def title(source: Source) -> str:
@@ -454,11 +454,3 @@ def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
     for row in [frame.columns, *frame.itertuples(index=False)]:
         sheet.append([cell(value) for value in row])
     book.save(path)
-
-
-# Old spellings, until their last users have moved.
-cells = writing = sys.modules[__name__]
-
-
-def check_undecided(path: Path) -> None:
-    """Nothing: `paths.writing` keeps what bcare did not write."""

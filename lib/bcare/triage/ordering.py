@@ -221,9 +221,3 @@ def _to_remember(given: Predictions, rows: pd.DataFrame) -> str:
         if found != (header := given.headers.get(role, "")):
             lost.append(f"{role}={header if header in ['', *rows] else 'input_' + header}")
     return " | ".join(lost)
-
-
-def rank(given: Predictions, budget: int) -> Predictions:
-    """Going: use `bcare.rank`."""
-    added = results(given, budget, "combined", 0, np.full(len(given.table), "", object))
-    return replace(given, table=table(given, added))

@@ -1,3 +1,0 @@
-"""Old spellings, until their last users have moved."""
-
-FEWEST = 10
