@@ -70,6 +70,13 @@ def test_a_model_on_disk_needs_no_hub(silent_hub, tmp_path):
         silent_hub.accept()
 
 
+def test_a_mistyped_folder_is_not_sent_to_the_hub(silent_hub):
+    with pytest.raises(UserError, match="neither a folder"):
+        checkpoints.resolve("./my-verifer")
+    with pytest.raises(BlockingIOError):
+        silent_hub.accept()
+
+
 def test_a_download_that_was_cut_short_is_taken_up_and_a_silent_hub_times_out(silent_hub, tmp_path):
     folder = downloaded(tmp_path, "part")
     shutil.move(folder / "model.safetensors", folder / "model-1.safetensors")

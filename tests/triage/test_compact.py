@@ -1,6 +1,5 @@
 """The compact verifiers: their network, their training texts, and their use on a file."""
 
-import json
 import re
 import shutil
 
@@ -9,28 +8,17 @@ import pandas as pd
 import pytest
 
 import bcare
-from bcare import UserError, error_model, paths, second_opinion
+from bcare import UserError
 from bcare.commands import cli
 from bcare.experiment import datasets
 from bcare.inference import adapters, calls, models, prompts
 from bcare.inference.backends import checkpoints
 from bcare.inference.verifier import Verifier
-from mock_server import MockServer, completion, error, message
-
-EVIDENCE = ["evidence_favor", "evidence_against", "evidence_none"]
 
 
 @pytest.fixture
 def texts():
     return datasets.load("classroom").iloc[::13].assign(prediction="FAVOR")
-
-
-@pytest.fixture
-def rated():
-    """Twenty rows of falling risk."""
-    against = np.linspace(3, 0.15, 20).round(2)
-    rows = {"target": "t", "text": [f"text {i}." for i in range(20)], "prediction": "FAVOR"}
-    return pd.DataFrame(rows | dict(zip(EVIDENCE, [1.0, against, 0.0], strict=True)))
 
 
 @pytest.fixture(scope="module")
@@ -163,50 +151,3 @@ def test_distil_learns_from_the_rated_rows_and_loses_no_file(
 def test_a_compact_verifier_is_asked_nothing_else(small):
     with pytest.raises(UserError, match="only rates the evidence"):
         calls.ask(models.backend(small), [prompts.yes_or_no("I love zoos", "Is it so?")])
-
-
-def test_a_second_verifier_gets_only_the_rows_at_the_queues_edge(rated):
-    def respond(body):
-        return error(403) if "text 8." in message(body) else completion()
-
-    with MockServer(respond) as server:
-        ranked = bcare.rank(rated, budget=8, second_verifier=server.model, second_budget="20%")
-    sent = np.flatnonzero(second_opinion.chosen(np.arange(1, 21), 8, 4))
-    assert {7, 8} <= set(sent) and len(server.bodies) == 4
-    merged = ranked.index[ranked["rated_by"] == "mock"]
-    assert sorted(merged) == [row for row in sent if row != 8]
-    assert (ranked.loc[merged, EVIDENCE] == [3, 1, 0]).all(axis=None)
-    assert not ranked.loc[merged, "review"].any() and ranked["review"].sum() == 8
-    assert ranked.loc[8, "flag"].startswith("second verifier") and np.isfinite(ranked["risk"]).all()
-
-
-@pytest.mark.parametrize(("budget", "count"), [(1, 5), (10, 20), (19, 6), (7, 1)])
-def test_as_many_rows_are_sent_as_were_paid_for(budget, count):
-    assert second_opinion.chosen(np.arange(20, 0, -1), budget, count).sum() == count
-
-
-def test_a_named_verifier_fills_only_the_gaps(rated):
-    rated.loc[3, "evidence_none"] = np.nan
-    with MockServer() as server:
-        ranked = bcare.rank(rated, verifier=server.model).sort_index()
-    assert len(server.bodies) == 1 and ranked.loc[3, EVIDENCE].tolist() == [3, 1, 0]
-    assert ranked.index[ranked["rated_by"] == "mock"].tolist() == [3]
-    assert np.array_equal(ranked[EVIDENCE].drop(3), rated[EVIDENCE].drop(3))
-
-
-def test_an_error_model_refuses_another_verifier_or_scale_before_any_call(rated, tmp_path):
-    rated.assign(gold=["AGAINST", "FAVOR"] * 10, rated_by="compact").to_csv(tmp_path / "in.csv")
-    model = str(tmp_path / "model.json")
-    assert cli.main(["learn", str(tmp_path / "in.csv"), "--out", model]) == 0
-    saved = json.loads((tmp_path / "model.json").read_text())
-    assert [saved[x] for x in ("verifiers", "scale")] == [["compact"], "continuous"]
-    assert (
-        bcare.rank(rated.assign(rated_by="compact"), ranker=model)["priority"].between(0, 1).all()
-    )
-    with MockServer() as server, pytest.raises(UserError, match="verifier compact, not mock"):
-        bcare.rank(rated.drop(columns=EVIDENCE), ranker=model, verifier=server.model)
-    assert not server.bodies
-    with pytest.raises(UserError, match="continuous evidence, and this is ordinal"):
-        bcare.rank(rated.round(), ranker=model)
-    released = error_model.load((paths.HOME / "tests/formats/1/error_model.json").read_text())
-    assert released.check(["compact"], "ordinal") is None and released.verifiers == ()

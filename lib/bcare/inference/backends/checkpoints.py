@@ -38,11 +38,6 @@ class Checkpoint:
         """Whether it is one of the study's models, in `data/models.yml`."""
         return self.name in _pinned()
 
-    @property
-    def revision(self) -> str | None:
-        """The `revision` argument for transformers."""
-        return None if Path(self.name).is_dir() else self.version
-
     def folder(self, weights: bool = True) -> Path:
         """Its files on this machine, which are downloaded first if they are not here."""
         return _folder(self.name, self.version, weights)
@@ -97,7 +92,12 @@ def _folder(name: str, revision: str, weights: bool) -> Path:
         return Path(name)
     with extra():
         import huggingface_hub as hub
-    config = hub.try_to_load_from_cache(name, "config.json", revision=revision)
+    try:
+        config = hub.try_to_load_from_cache(name, "config.json", revision=revision)
+    except ValueError as error:
+        raise UserError(
+            f"The model {name!r} is neither a folder nor a hub's name: mend it."
+        ) from error
     if isinstance(config, str) and _is_whole(Path(config).parent):
         return Path(config).parent
     folder = _download(name, revision, _SMALL_FILES)
