@@ -45,7 +45,7 @@ def api(tmp_path):
 
     with subprocess.Popen(command, env=os.environ | environment) as server:
         try:
-            for _ in range(600):
+            for _ in range(1800):
                 with socket.socket() as knock:
                     if server.poll() is not None or not knock.connect_ex(("127.0.0.1", port)):
                         break

@@ -139,7 +139,7 @@ def _drawn(
     known: storage.Carried,
 ) -> tuple[Manifest, pd.DataFrame]:
     """A new review's manifest and plan."""
-    new = _DEFAULTS | {"sources": []} | asked
+    new: Manifest = _DEFAULTS | {"sources": []} | asked
     size = new["budget"] = asked.get("budget") or drawing.budget_size(ranked, None)
     audited = new["audited"] = asked.get("audited", drawing.audit_size(size, None))
     if not 0 <= new["overlap"] <= 1 or (new["overlap"] and len(new["reviewers"]) < 2):

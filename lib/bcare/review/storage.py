@@ -28,7 +28,7 @@ RECORDS = (ROWS, PLAN, LOG, CARRIED, MANIFEST)
 # In the stored rows, these go before a header of the file's and before a label.
 FILE, EVIDENCE, PROBABILITY = "file:", "evidence:", "probability:"
 # What is true of a review whose manifest, of format 1 or 2, does not say.
-_OLDER = {
+_OLDER: dict[str, Any] = {
     **{"by": "", "minimum": 0, "reviewers": [], "overlap": 0, "continues": False, "ranker": ""},
     **{"shuffled": True, "learns": False, "replanned": 0, "listed": {}},
 }
