@@ -17,6 +17,7 @@ from bcare.files.prediction_file import Layout
 from bcare.review.folder import Review
 from bcare.triage import ordering, reopening
 
+pytestmark = pytest.mark.slow
 LABELS = ["FAVOR", "AGAINST", "NONE"]
 EVIDENCE = ["evidence_favor", "evidence_against", "evidence_none"]
 HEAD = "id,target,text,prediction," + ",".join(EVIDENCE) + "\n"
@@ -280,7 +281,6 @@ def test_a_mistake_is_one_sentence_before_any_model_is_looked_up(run, content, o
     assert message in run.said and run.said.count("\n") == 1
 
 
-@pytest.mark.slow
 def test_given_evidence_no_model_library_is_imported(tmp_path):
     sample().to_csv(tmp_path / "in.csv", index=False)
     code = (
@@ -295,7 +295,6 @@ def test_given_evidence_no_model_library_is_imported(tmp_path):
     assert done.stdout == "set()\n" and len(pd.read_excel(tmp_path / "out.xlsx")) == 200
 
 
-@pytest.mark.slow
 def test_evaluate_agrees_with_scikit_learn_in_any_row_order(run, tmp_path):
     ranked, options = run(sample()), ["--json", "--resamples", "200"]
     result = json.loads(run(ranked, *options, "--plot", "curves.png", command="evaluate"))
@@ -375,7 +374,6 @@ def test_a_few_labels_get_no_interval(run):
     assert (result["auroc"], result["intervals"]["auroc"]) == (1, [None, None])
 
 
-@pytest.mark.slow
 def test_a_review_is_evaluated_for_the_whole_file_and_learnt_from(run, capfd):
     run(sample(1500), "--budget", "600", "--out", "ranked.csv")
     ranked = reopening.read("ranked.csv").tidy

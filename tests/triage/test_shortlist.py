@@ -13,6 +13,7 @@ from bcare.inference.verifier import Verifier
 from bcare.triage import evaluation, ordering, pipeline
 from mock_server import MockServer, completion, error, message
 
+pytestmark = pytest.mark.slow
 EVIDENCE = ["evidence_favor", "evidence_against", "evidence_none"]
 
 
