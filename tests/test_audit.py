@@ -76,6 +76,7 @@ def test_draw_keeps_the_index_and_numbers_the_queue():
     assert design.reset_index(drop=True).equals(audit.draw(10, 3, 2, seed=1))
 
 
+@pytest.mark.slow
 def test_rows_are_chosen_as_often_as_stated_and_in_any_order():
     items = np.array([audit.draw(10, 2, 2, seed)["item"] for seed in range(600)])
     stated = audit.draw(10, 2, 2)["inclusion_probability"].to_numpy()

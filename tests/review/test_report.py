@@ -108,6 +108,7 @@ def test_group_shares_are_unbiased_and_covered():
     assert ((low < guess) & (guess < high)).all()
 
 
+@pytest.mark.slow
 def test_a_stratified_audits_methods_say_what_the_figures_rest_on():
     rows = review(audited=125)
     rows["is_extra"] = (rows["stratum"] == "audit") & ((rows["stratum"] == "audit").cumsum() > 75)
@@ -161,6 +162,7 @@ def test_the_wanted_bound_in_words(bound, said):
 
 
 @pytest.mark.parametrize("dodge", ["", "?"])
+@pytest.mark.slow
 def test_dodging_the_errors_buys_no_better_bound(dodge):
     rows = review()
     is_dodged = (rows["item"] > 0) & (rows["gold"] != rows["prediction"])
@@ -214,6 +216,7 @@ def test_a_group_with_no_audited_row_gets_the_worst_case():
     assert any("In 1 group no audited row" in each for each in made.warnings)
 
 
+@pytest.mark.slow
 def test_no_groups_range_is_wider_than_the_files_allows():
     rows = review(2000, 100, 200, rate=0.03)
     rows.loc[rows.index[rows["stratum"] == "rest"][:900], "target"] = "unseen"
@@ -231,6 +234,7 @@ def test_no_groups_range_is_wider_than_the_files_allows():
         pd.to_datetime(["2026-09-01", "2026-10-01"]),
     ],
 )
+@pytest.mark.slow
 def test_groups_keep_their_natural_order(values):
     column = pd.Series(values)
     rows = review().assign(month=column.take(1 - np.arange(400) % 2).array)
@@ -239,6 +243,7 @@ def test_groups_keep_their_natural_order(values):
     )
 
 
+@pytest.mark.slow
 def test_labels_outside_the_queue_correct_but_do_not_join_the_sample():
     rows = review()
     picked = rows.index[(rows["item"] == 0) & (rows["gold"] != rows["prediction"])][:10]
@@ -273,6 +278,7 @@ def test_any_mix_of_decisions_gives_json_and_limits_that_are_possible():
         assert "nan" not in made.markdown() + wording.html(made, is_page=True)
 
 
+@pytest.mark.slow
 def test_names_stay_text():
     names = ["<script>x</script>", "a|b", "a\\|b", "![x](y)", "*a* _b_ `c`", "&amp;", "www.a.test"]
     rows = review().assign(**{"<i>": np.resize([*names, "x\x1b[2J\n# y"], 400)})
@@ -417,6 +423,7 @@ def test_the_table_keeps_the_frames_index_and_types(ranked, finished):
     assert "private words" not in repr(result) + result.markdown() + wording.html(result, True)
 
 
+@pytest.mark.slow
 def test_the_model_never_sees_an_audited_label(finished):
     outcome = finished.outcome()
     decided, changed = outcome.decided, {}
@@ -452,6 +459,7 @@ def test_the_errors_left_in_likeliest_are_covered(stop):
     assert np.mean(covered) >= 0.93 and abs(np.mean(misses)) < 6
 
 
+@pytest.mark.slow
 def test_the_result_its_display_and_its_files_follow_the_panel(ranked, tmp_path, monkeypatch):
     shown = []
     handle = types.SimpleNamespace(update=lambda bundle, raw: shown.append(bundle))
@@ -467,6 +475,7 @@ def test_the_result_its_display_and_its_files_follow_the_panel(ranked, tmp_path,
     assert pd.read_csv(tmp_path / "corrected.csv")["decision"].count() == 80
 
 
+@pytest.mark.slow
 def test_edits_to_the_corrected_file_survive_the_next_report(finished, run):
     for _ in range(2):
         run("report", finished.folder, "--out", "corrected.csv")
@@ -479,6 +488,7 @@ def test_edits_to_the_corrected_file_survive_the_next_report(finished, run):
     assert "choose another" in said.err
 
 
+@pytest.mark.slow
 def test_a_reports_own_output_may_lie_in_the_folder(finished, run, tmp_path):
     folder = shutil.copytree(finished.folder, tmp_path / "review")
     (folder / "report.json").touch()  # as the shell does for `> review/report.json`
@@ -489,6 +499,7 @@ def test_a_reports_own_output_may_lie_in_the_folder(finished, run, tmp_path):
     assert json.loads(first)["progress"]["labelled"] == 80
 
 
+@pytest.mark.slow
 def test_a_file_with_decisions_claims_no_sample(ranked, run):
     decided = ranked["gold"].str.lower().where(np.arange(400) < 12)
     ranked.assign(Decision=decided).to_csv("marked.csv", index=False)
@@ -508,12 +519,14 @@ def test_a_file_with_decisions_claims_no_sample(ranked, run):
     assert "no 'decision' column" in run("report", "ranked.csv", status=2).err
 
 
+@pytest.mark.slow
 def test_a_sheet_or_a_frame_is_no_review(ranked, finished, run):
     assert "--decisions" in run("report", finished.folder / "queue.csv", status=2).err
     with pytest.raises(UserError, match=r"bcare\.queue"):
         bcare.report(ranked)
 
 
+@pytest.mark.slow
 def test_the_plan_names_the_split_for_estimates(ranked, run):
     ranked.to_csv("ranked.csv", index=False)
     lines = json.loads(run("plan", "ranked.csv", "--json").out)

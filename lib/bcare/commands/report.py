@@ -70,7 +70,7 @@ def _report(arguments: argparse.Namespace) -> None:
         source = Review.open(arguments.file, arguments.decisions, arguments.encoding)
     names = ("by", "level", "method", "bound", "out")
     result = report(source, **{name: getattr(arguments, name) for name in names})
-    options.tell(f"Wrote {path}." for path in arguments.out)
+    options.tell([*result.notes, *(f"Wrote {path}." for path in arguments.out)])
     print(json.dumps(result.as_dict(), indent=1) if arguments.json else result.markdown().rstrip())
 
 

@@ -1,6 +1,5 @@
 """What a review found and what it left: corrected labels, intervals and a bound."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -114,7 +113,7 @@ class Report:
     `errors` has `rows`, `labelled`, `audited` and `found`, then the errors still in `corrected`:
     `estimate`, `low` and `high`. `shares` has a line per `label`: its share of the `predicted` and
     of the `corrected` labels, then `estimate`, `low` and `high` for its true share. In both, `by`
-    and `group` are empty for the whole file.
+    and `group` are empty for the whole file. `notes` say which files were read, and which left.
     """
 
     table: pd.DataFrame
@@ -128,6 +127,7 @@ class Report:
     level: float
     method: str
     stratified: str
+    notes: Sequence[str] = ()
     _displays: list[Any] = field(default_factory=list, init=False)
 
     @property
@@ -173,7 +173,7 @@ class Report:
         return {**found, **lines, "methods": self.methods, "warnings": self.warnings}
 
     def __repr__(self) -> str:
-        return self.summary
+        return "\n".join([self.summary, *self.notes])
 
     def _ipython_display_(self) -> None:
         from IPython.display import display
@@ -181,7 +181,7 @@ class Report:
         self._displays.append(display(self._bundle(), raw=True, display_id=True))
 
     def _bundle(self) -> dict[str, str]:
-        return {"text/html": wording.html(self, is_page=False), "text/plain": self.summary}
+        return {"text/html": wording.html(self, is_page=False), "text/plain": repr(self)}
 
     def _become(self, newer: "Report") -> None:
         vars(self).update(vars(newer), _displays=self._displays)
@@ -225,18 +225,16 @@ def report(
         else:
             tables.check_destination(path, source.sources)
 
-    def current(is_quiet: bool) -> Report:
+    def current() -> Report:
         outcome = source.outcome() if isinstance(source, Review) else _without_queue(source)
-        for note in () if is_quiet else outcome.notes:
-            print(note, file=sys.stderr)
         made = of_outcome(outcome, by, level=level, method=method, bound=bound)
         for path in files:
             made.save(path)
         return made
 
-    result = current(is_quiet=False)
+    result = current()
     if isinstance(source, Review):
-        source.listeners.append(lambda: result._become(current(is_quiet=True)))
+        source.listeners.append(lambda: result._become(current()))
     return result
 
 
@@ -267,7 +265,7 @@ def of_outcome(outcome: Outcome, by: str | Sequence[str] = (), **options: Any) -
         chances=outcome.chances,
         **options,
     )
-    return replace(made, table=outcome.table())
+    return replace(made, table=outcome.table(), notes=outcome.notes)
 
 
 def make(
