@@ -76,13 +76,13 @@ def test_chapters_run_side_by_side_but_compute_one_at_a_time(small_book, monkeyp
     # Each waits to meet the other, and holds the file `busy` from its turn until its exit.
     code = """
 import atexit, os, pathlib, time
-from bcare.inference import compute_lock
+from bcare.inference import calls
 pathlib.Path(f"{os.getpid()}.here").touch()
 for _ in range(600):
     time.sleep(0.1 * (len(list(pathlib.Path().glob("*.here"))) < 2))
 assert len(list(pathlib.Path().glob("*.here"))) == 2
-compute_lock.take()
-compute_lock.take()
+calls.take_turn()
+calls.take_turn()
 open("busy", "x").close()
 atexit.register(os.remove, "busy")
 time.sleep(0.3)"""

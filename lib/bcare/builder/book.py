@@ -16,7 +16,6 @@ from pandas.testing import assert_frame_equal
 
 from bcare import paths
 from bcare.builder import edition, layout, pages, running
-from bcare.builder.running import execute as execute
 from bcare.chapter import parameters
 from bcare.chapter.notebook import CLAIMS_KEY
 from bcare.errors import UserError

@@ -17,7 +17,7 @@ from bcare.builder import layout
 from bcare.builder.study_plan import PLAN
 from bcare.chapter import explorer, parameters
 from bcare.chapter.notebook import CLAIMS_KEY, FINDINGS_KEY, plain
-from bcare.experiment import coverage, table_store
+from bcare.experiment import table_store
 from bcare.inference import models
 from bcare.stance import large_verifier
 
@@ -152,7 +152,9 @@ def _parameters(notebooks: Iterable[Path]) -> pd.DataFrame:
 
 
 def _coverage() -> pd.DataFrame:
-    rows = {x.name: (f"`{x.name}`", f"{coverage.rows(x.name):,}", f"{x.rows:,}") for x in PLAN}
+    rows = {
+        x.name: (f"`{x.name}`", f"{table_store.covered(x.name):,}", f"{x.rows:,}") for x in PLAN
+    }
     return pd.DataFrame(rows.values(), columns=["Part", "Rows per dataset recorded", "Planned"])
 
 

@@ -22,7 +22,7 @@ from bcare import paths
 from bcare.chapter import parameters
 from bcare.errors import UserError
 from bcare.files import tables
-from bcare.inference import compute_lock
+from bcare.inference import calls
 from bcare.inference.cache import digest
 
 # Chapters run at once. Each kernel takes a few hundred megabytes.
@@ -66,7 +66,7 @@ def execute_all(
     folder.mkdir(parents=True, exist_ok=True)
     # NumPy's idle threads spin, and would take the cores from the other chapters.
     environment = {
-        compute_lock.VARIABLE: str(folder.resolve() / ".turn"),
+        calls.TURN: str(folder.resolve() / ".turn"),
         "OPENBLAS_NUM_THREADS": "1",
         **(variables or {}),
     }

@@ -137,11 +137,14 @@ def _for_own_data(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dic
     if not names or not all(map(own.is_file, names)):
         return {}
     tables = list(map(own.read, names))
-    instead = {
+    instead: dict[str, Any] = {
         "models": [own.NAME if all(each.predicted for each in tables) else "tfidf"],
         "verifier": own.NAME if all(each.has_evidence for each in tables) else adapters.DEFAULT,
     }
-    return {x: value for x, value in instead.items() if x in values and values[x] == defaults[x]}
+    unchanged = {name for name in values if values[name] == defaults[name]}
+    if unchanged >= set(instead):  # only a compact verifier can be asked, as by `bcare rank`
+        instead["max_calls"] = 10**9
+    return {name: value for name, value in instead.items() if name in unchanged}
 
 
 def items(values: Mapping[str, Any]) -> list[str]:
