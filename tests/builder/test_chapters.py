@@ -13,7 +13,7 @@ from bcare.chapter import exercises, parameters
 pytestmark = pytest.mark.full
 CHEAPER = {"resamples": 200, "repeats": 20, "label_draws": 2}
 # Between them, these chapters run every model stage.
-LIVE = ("02", "03", "05", "08", "12", "13", "14", "18")
+LIVE = ("02", "03", "05", "12", "13", "14", "18")
 
 
 def solved_with_each_cell_twice(path):

@@ -67,7 +67,7 @@ def test_the_scorecard_opens_with_the_short_claims_and_splits_the_rest(one_table
         claim("Theirs", "CUE", "answers", "holds"),
     ]
     parts = pages.without_running([], claims)
-    assert cells(parts["glance"]) == [["Short", "B-CARE's", "holds small does not hold big"]]
+    assert cells(parts["glance"]) == [["Short", "holds (small) does not hold (big)"]]
     assert cells(parts["scorecard"]) == [
         ["Long The paper: a | b", "holds 0.1 9 rows", "does not hold 0.1 9 rows"],
         ["Other The paper: a | b", "–", "inconclusive 0.1 9 rows"],
