@@ -163,7 +163,7 @@ class Report:
 
     def as_dict(self) -> dict[str, Any]:
         """All but `table`, ready for `json.dumps`. What is unknown is None."""
-        found = {"format": FORMAT, "level": self.level}
+        found: dict[str, Any] = {"format": FORMAT, "level": self.level}
         for name in ("progress", "classifier", "likeliest", "bound", "origin"):
             found[name] = getattr(self, name) and asdict(getattr(self, name))
         lines = {
@@ -306,7 +306,8 @@ def make(
         guessed = estimates.guesses(rows, labels) if chances is None else chances
         guesses = [(guessed * (predicted[:, None] != range(len(labels)))).sum(axis=1), *guessed.T]
 
-    errors, shares, whole = [], [], []
+    errors, shares = [], []
+    whole: list[pd.Series] = []  # the first turn's totals, which are the whole file's
     for column in [None, *by]:
         groups, names = _groups(rows[column]) if column else (np.zeros(len(rows), np.intp), [None])
         sample = replace(overall, reached=reached) if column == stratified else overall
