@@ -154,7 +154,7 @@ def _published(file: str) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class QuestionStudy(Study):
-    """A study of question sets. `limit` takes a split's first rows; `panel_seed` plays no part."""
+    """A study of question sets. `limit` takes a split's first rows."""
 
     catalogue: ClassVar[Any] = sys.modules[__name__]
     part: str = "cue_local"
