@@ -126,5 +126,5 @@ def platt(errors: ArrayLike, score: ArrayLike, new: ArrayLike) -> Floats:
     flags, values = flags[np.isfinite(values)], values[np.isfinite(values)]
     targets = np.where(flags, 1 - 1 / (flags.sum() + 2), 1 / ((~flags).sum() + 2))
     line = GLM(targets, np.vander(values, 2), families.Binomial()).fit().params
-    has_failed = np.isposinf(new)
+    has_failed = np.isposinf(np.asarray(new, dtype=float))
     return np.where(has_failed, 1.0, expit(np.polyval(line, np.where(has_failed, 0, new))))
