@@ -167,7 +167,7 @@ def arms(
 
     A method is left out for a verifier that lacks it on any row.
     """
-    found = {}
+    found: dict[tuple[str, str], Aurocs] = {}
     for frame in frames:
         for _, rated in frame.groupby("verifier", sort=False):
             held = [name for name in methods if name in rated and rated[name].notna().all()]

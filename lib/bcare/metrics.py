@@ -51,7 +51,7 @@ class WeightedAuroc:
         values, group = np.unique(scores, return_inverse=True)
         # Each risk that an error has is a step, and only a row's place among the steps matters.
         is_step = np.bincount(group[flags], minlength=len(values)) > 0
-        above = np.cumsum(is_step)[group]
+        above = np.cumsum(is_step, dtype=np.intp)[group]
         at = above - is_step[group]
 
         def tally(rows: NDArray[np.bool_], *steps: NDArray[np.intp]) -> sparse.csc_array:

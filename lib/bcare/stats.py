@@ -16,7 +16,7 @@ from bcare.scores import Floats
 Seed = int | list[int]
 Counts = NDArray[np.floating]
 # Takes errors and risks, and gives a statistic for `bootstrap`, as `metrics.WeightedAuroc` does.
-Metric = Callable[[ArrayLike, ArrayLike], Callable[[Counts], ArrayLike]]
+Metric = Callable[[ArrayLike, ArrayLike], Callable[[Counts], Floats]]
 # Resample counts held at once: small enough for the processor's cache.
 _CELLS = 2**18
 
@@ -181,12 +181,3 @@ def paired_bootstrap(
     risks = [metrics.checked(errors, risk)[1] for risk in (risk_a, risk_b)]
     of_a, of_b = paired_draws(errors, np.column_stack(risks), resamples, seed)
     return summarise(of_a - of_b, level)
-
-
-# Going, once their callers have switched.
-draws, WeightedAuroc = bootstrap, metrics.WeightedAuroc
-
-
-def interval(estimate: float, draws: ArrayLike, level: float = 0.95) -> Interval:
-    """Going: use `summarise([estimate, *draws])`."""
-    return summarise(np.append(estimate, draws), level)
