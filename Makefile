@@ -71,6 +71,7 @@ $(BIN)/python:
 
 # On Linux, PyPI's PyTorch brings 2.7 GB of CUDA libraries, of no use without a GPU.
 .venv/.models: .venv/.book
+	@[ "$$(uname -sm)" != "Darwin x86_64" ] || { echo "PyTorch has no build for Intel Macs: use an endpoint as the verifier." >&2; exit 2; }
 	@echo "Downloading PyTorch and transformers: about 0.4 GB, or 3 GB with CUDA. Models come on first use."
 	@if [ "$$(uname)" = Linux ] && ! command -v nvidia-smi >/dev/null; then \
 		$(PIP) --no-deps --retries 0 --timeout 20 --index-url https://download.pytorch.org/whl/cpu torch \
