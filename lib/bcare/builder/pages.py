@@ -160,7 +160,7 @@ def _coverage() -> pd.DataFrame:
 
 def _costs() -> str:
     """What each stage and model cost to record, and on what, from the tables' manifests."""
-    runs, hardware, libraries = [], set(), set()
+    runs, hardware, libraries = [], set[str](), set[str]()
     for path in sorted(table_store.SHIPPED.glob("*/*.json")):
         manifest = json.loads(path.read_bytes())
         spec = manifest.get("spec", {})
