@@ -42,6 +42,15 @@ def test_imports_point_down_and_form_no_cycle():
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(FILES)
 
 
+def test_the_tool_imports_nothing_of_the_study():
+    reached = {module for module in FILES if module.startswith(("triage", "review"))}
+    while (
+        more := {each for module in reached for each in imported(module) & FILES.keys()} - reached
+    ):
+        reached |= more
+    assert not [module for module in reached if module.startswith(("experiment", "stance", "qa"))]
+
+
 def test_the_top_is_thin_and_uses_neither_torch_nor_files():
     modules = list(PACKAGE.glob("*.py"))
     assert len(modules) <= 20

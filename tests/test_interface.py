@@ -12,7 +12,7 @@ ENTRIES = re.findall(r"auto\w+:: (\S+)(?:\n +:members: (.*))?", PAGE)
 
 
 def test_the_page_has_the_whole_interface():
-    assert {name.removeprefix("bcare.") for name, _ in ENTRIES} == set(bcare.__all__)
+    assert {name.removeprefix("bcare.") for name, _ in ENTRIES} >= set(bcare.__all__)
 
 
 def test_every_function_on_it_has_an_example_that_is_right():

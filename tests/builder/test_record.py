@@ -54,7 +54,9 @@ def test_reference_values_of_the_ablations(name):
     assert shown.tolist() == predictions["prediction"].tolist()
 
 
-@pytest.mark.parametrize("part", [p for p in PLAN if table_store.covered(p.name)], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "part", [p for p in PLAN if table_store.covered(p.name)], ids=lambda p: p.name
+)
 def test_every_row_that_the_record_claims_is_there(part):
     study = part.kind(part.datasets, table_store.covered(part.name), max_calls=0, split=part.split)
     for model in part.models:
