@@ -140,7 +140,9 @@ def slides(chapters: Iterable[Path]) -> str:
     for path in chapters:
         pieces = exercises.pieces(nbformat.read(path, as_version=4))
         title = heading = pieces[0][1].source.partition("\n")[0].lstrip("# ")
-        for cell in (cell for solved, cell in pieces if not solved):
+        for cell in (
+            cell for solved, cell in pieces if not solved and "hide-cell" not in tags(cell)
+        ):
             if cell.cell_type == "markdown":
                 heading = [heading, *re.findall(r"(?m)^##+ (.*)", cell.source)][-1]
             if shown := _on_slide(cell):
