@@ -1,6 +1,7 @@
 """The library's imports against the packages in docs/architecture.md."""
 
 import ast
+import functools
 import graphlib
 import re
 
@@ -21,6 +22,7 @@ def depth(module):
     return len(PACKAGES) if module in TOP else PACKAGES.index(module.partition("/")[0])
 
 
+@functools.cache
 def imported(module):
     """The modules that one imports, also inside functions and for type checking."""
     found = set()

@@ -49,6 +49,10 @@ class Part:
         )
 
 
+def _greedy(study: Study, model: str) -> None:
+    study.run(classifiers.greedy(study, model))
+
+
 def _predictions(study: Study, model: str) -> None:
     study.run(classifiers.prediction(study, model))
 
@@ -85,9 +89,10 @@ _MODELS, _COMPACT = (*risk_frames.BASE_MODELS, _LAPTOP), list(adapters.SHIPPED)
 _OTHER_VERIFIERS = ("google/flan-t5-small", "google/flan-t5-base", stages.ENTAILER)
 # In order of urgency. A part may come twice, to be taken further the second time.
 PLAN = (
-    Part("classroom", (_LLMS[0], _TFIDF, _LAPTOP), _main, 150, ["classroom"]),
+    Part("classroom", _MODELS, _main, 150, ["classroom"]),
     Part("dev", _MODELS, _main, 40, split="dev"),
-    Part("greedy", _LLMS, lambda study, model: study.run(classifiers.greedy(study, model)), 10),
+    Part("greedy", _LLMS, _greedy, 10),
+    Part("classroom_greedy", _LLMS, _greedy, 10, ["classroom"]),
     Part("main", _MODELS, _main, PANEL_SIZE),
     Part("main", _MODELS, _main),
     Part(baselines.ABLATIONS, (*_LLMS, _LAPTOP), baselines.record_ablations, PANEL_SIZE),
