@@ -26,8 +26,14 @@ quick: .venv/.dev
 test: .venv/.dev
 	$(BIN)/pytest -m "not full" $(ARGS)
 
-test-full: .venv/.dev llama test-servers _build/html/index.html
-	$(BIN)/pytest -m full $(ARGS)
+# With SERVERS=no, llama-server and Label Studio are neither installed nor tested.
+ifeq ($(SERVERS),no)
+SKIPPED := --ignore=tests/inference/test_endpoint_llama.py --ignore=tests/review/test_label_studio.py
+else
+test-full: llama test-servers
+endif
+test-full: .venv/.dev _build/html/index.html
+	$(BIN)/pytest -m full $(SKIPPED) $(ARGS)
 
 test-servers: $(LLAMA_SERVER) $(LABEL_STUDIO)
 
