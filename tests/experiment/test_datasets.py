@@ -116,3 +116,12 @@ def test_downloads_are_checked_kept_and_explained_when_they_fail(tmp_path, monke
     assert datasets.fetch(FILE).read_bytes() == published
     with pytest.raises(UserError, match="connect to the internet, or save .* BCARE_DATA_MIRROR"):
         datasets.fetch("vaccines/cotfas_data.csv")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", datasets.HELD_OUT)
+def test_the_stored_index_hides_a_held_out_target_and_keeps_the_panel_order(name):
+    stored = Study([name], refresh=True).rows()
+    source = datasets.in_panel_order(datasets.load(name), "test")
+    assert stored["target"].str.fullmatch("target [0-9a-f]{8}").all()
+    assert stored["row"].tolist() == source["row"].tolist()

@@ -279,4 +279,6 @@ def _keyed(value: Any) -> Any:
 
 def _index(dataset: str, split: str) -> pd.DataFrame:
     examples = datasets.load(dataset, split)
+    if dataset in datasets.HELD_OUT:  # their targets are source text too, which is never stored
+        examples["target"] = "target " + examples["target"].map(digest).str[:8]
     return examples[[*KEY, "target"]].assign(text_check=examples["text"].map(datasets.text_check))
