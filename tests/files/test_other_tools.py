@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from openpyxl.worksheet.formula import ArrayFormula
 
+import bcare
 from bcare import UserError
 from bcare.commands import cli
 from bcare.files import prediction_file, tables
@@ -237,3 +238,65 @@ def test_output_redirected_under_cp1252_is_whole(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
     command = [sys.executable, "-m", "bcare", "report", tmp_path / "in.csv", "--by", "target"]
     assert "自転車" in subprocess.run(command, capture_output=True, check=True).stdout.decode()
+
+
+@pytest.mark.parametrize(
+    ("header", "values"),
+    [
+        ("score", [1, 1, 0, 1, 1, 1, 1, 1, 7]),
+        ("score", [0.02, 0.9, 0.11, 0.5, 0.03, 0.07, 0.3, 0.8, 0.01]),
+        ("confidence", ["high", "low", "high"] * 3),
+        ("logprob", [-0.1, -0.2, -0.7] * 3),
+    ],
+)
+def test_what_is_not_the_predictions_probability_is_named_and_left(header, values):
+    frame = pd.DataFrame({"prediction": ["FAVOR", "AGAINST", "NONE"] * 3, header: values})
+    given = prediction_file.read(frame)
+    assert given.probabilities is None and given.notes[0].startswith(f"Not used: '{header}'")
+
+
+@pytest.mark.parametrize(
+    ("header", "values", "own"),
+    [
+        ("confidence", ["90", "0.8", "85%", "70"], [0.9, 0.8, 0.85, 0.7]),
+        ("confidence_score", [0.9, 0.8, 0, 0.7], [0.9, 0.8, 1 / 3, 0.7]),
+        ("probability", [0.9, 0.2, 0.6, 0.3], [0.9, 0.8, 0.6, 0.7]),
+    ],
+)
+def test_a_confidence_in_mixed_units_of_zero_or_of_one_class_is_read_rightly(header, values, own):
+    frame = pd.DataFrame({"prediction": ["FAVOR", "AGAINST"] * 10, header: values * 5})
+    given = prediction_file.read(frame)
+    assert np.allclose(given.probabilities[range(20), given.predicted], own * 5)
+
+
+def test_numbered_gold_is_no_target_and_a_partly_filled_echo_is_no_gold():
+    frame = pd.DataFrame({"prediction": ["FAVOR", "NONE", "NONE"]})
+    with pytest.raises(UserError, match="--column gold=target"):
+        prediction_file.read(frame.assign(target=[0, 2, 1]))
+    with pytest.raises(UserError, match="equals the prediction"):
+        prediction_file.read(frame.assign(label=["FAVOR", "", "NONE"]), needs=["gold"])
+
+
+def test_joined_evidence_brings_its_verifier():
+    rated = pd.DataFrame({"id": [2, 1], "rated_by": ["b", "a"]} | dict.fromkeys(E.split(","), 1))
+    frame = pd.DataFrame({"id": [1, 2], "prediction": "NONE"})
+    assert prediction_file.read(frame, evidence=rated).verifiers.tolist() == ["a", "b"]
+
+
+def test_a_confidence_never_passes_to_the_second_classifier(run):
+    content = f"a,b,score,{E}\nFAVOR,NONE,0.9,3,0,0\n"
+    run("rank", "in.csv", "--prediction=a", "--prediction=b", "--out", "both.csv", content=content)
+    run("rank", "both.csv", "--prediction", "b", "--out", "b.csv")
+    assert reopening.read("b.csv").probabilities is None
+
+
+def test_the_file_written_from_a_frame_keeps_its_ids_target_and_labels(tmp_path):
+    cells = {"Words": ["x", "y"], "pred": [0, 1], "tags": [[1, 2], []]}
+    frame = pd.DataFrame(cells | dict.fromkeys(E.split(","), 1), pd.Index([7, 8], name="id"))
+    options = {"target": "lanes", "column": {"text": "Words"}, "labels": CODES[1]}
+    bcare.rank(frame, out=tmp_path / "out.xlsx", **options)
+    again = reopening.read(tmp_path / "out.xlsx").tidy.sort_values("id").iloc[:, :4]
+    assert again.to_numpy().tolist() == [
+        ["7", "lanes", "x", "FAVOR"],
+        ["8", "lanes", "y", "AGAINST"],
+    ]

@@ -256,7 +256,7 @@ def test_a_users_own_column_is_not_lost_to_a_result(run):
         ("question,comment,topic,prediction\nq,x,t,FAVOR\n", [], "'question' and 'topic'"),
         ("text,target,prediction\nx,NONE,FAVOR\ny,pro,FAVOR\n", [], "is a label's name"),
         ("text,prediction,score,confidence\nx,FAVOR,.5,.6\n", [], "'score' and 'confidence'"),
-        ("target,text,prediction,prob\n" + "t,x,pro,.9\n" * 9 + "t,x,pro,85", [], "Row 11"),
+        ("target,text,prediction,prob\n" + "t,x,pro,.9\n" * 9 + "t,x,pro,8.5", [], "Row 11"),
         ("target,text,prediction\nt,x,FAVOR\n", ["--ranker", "entrpy"], "mean 'entropy'"),
         ("target,tweet,body,prediction\nt,x,y,FAVOR\n", [], "--column text=NAME"),
         ("target,text,prediction\nt," + "x" * 20_001 + ",FAVOR\n", [], "limit of 20,000"),

@@ -171,3 +171,22 @@ def test_an_error_model_refuses_another_verifier_or_scale_before_any_call(rated,
     assert not server.bodies
     with pytest.raises(UserError, match="continuous evidence, and this is ordinal"):
         bcare.rank(rated.round(), ranker=model)
+
+
+def test_rows_of_equal_confidence_are_screened_and_never_left_to_a_draw(asked):
+    frame = rows(200).assign(score=[0.6] * 10 + [0.9] * 150 + [0.99] * 40)
+    ranked = bcare.rank(frame, budget=3).sort_index()
+    assert asked["compact"] == set(frame["text"][:160]) and len(asked["compact-large"]) == 20
+    assert ranked["risk"].notna().tolist() == [True] * 160 + [False] * 40
+
+
+def test_a_ranked_file_gets_the_further_ratings_that_a_larger_budget_needs(asked, tmp_path):
+    frame, path = rows(200), tmp_path / "ranked.csv"
+    expected = bcare.rank(frame, budget=5)
+    bcare.rank(frame, budget=3, out=path)
+    asked.clear()
+    bcare.rank(path, budget=3)
+    assert not asked
+    again = bcare.rank(path, budget=5)
+    assert asked == {"compact-large": set(frame["text"][30:50])}
+    assert again["text"].tolist() == expected["text"].tolist()

@@ -26,8 +26,11 @@ NAMES = {
         "gold_label gold_stance true_label truth ground_truth y_true",
         "stance stance_1 label",
     ),
-    "confidence": ("confidence score probability prob proba prediction_score pred_prob",),
+    "confidence": (
+        "confidence confidence_score conf score probability prob proba prediction_score pred_prob",
+    ),
 }
+_CONFIDENCE = NAMES["confidence"][0].split()
 _LABEL = r"(?:[\s_.:(]+|-)(.+?)\)?"
 # The headers of the kinds of column that come one per class.
 _PER_CLASS = {
@@ -96,13 +99,14 @@ def roles(
 
 
 def _confidences(table: pd.DataFrame, free: list[str]) -> list[str]:
-    """The columns with a confidence's name and numbers. A post's `score` in votes is not one."""
+    """The columns with a confidence's name and numbers. Whole ones, such as votes, are none."""
     if len(classes(table, "p")) > 1 or len(classes(table, "logit")) > 1:
         return []
-    alike = (table[x] for x in free if matching([x], NAMES["confidence"][0].split(), ""))
-    found = {str(x.name): _shares(x, strict=False).dropna() for x in alike}
+    alike = [x for x in free if matching([x], _CONFIDENCE, "")]
+    found = {x: _shares(table[x], strict=False).dropna() for x in alike}
     # A few cells out of range are mistakes, which reading the column then names.
-    return [name for name, x in found.items() if x.between(0, 1 + _SLACK).mean() > 0.8]
+    in_range = [x for x in alike if found[x].between(0, 1 + _SLACK).mean() > 0.8]
+    return [x for x in in_range if (found[x] % 1).any()]
 
 
 def beside(cells: pd.DataFrame, added: Collection[str]) -> pd.DataFrame:
@@ -140,15 +144,15 @@ def classes(table: pd.DataFrame, kind: str) -> list[str]:
 
 
 def unused(table: pd.DataFrame, labels: LabelSet, taken: Collection[str]) -> list[str]:
-    """The other columns of numbers that look like evidence, probabilities or a confidence."""
+    """The other columns that look like evidence, probabilities or a confidence."""
 
     def is_alike(header: str) -> bool:
-        words = [word for word in re.split(r"[\W_]+", header.lower()) if not is_code(word)]
-        return any(per_class([header], kind) for kind in _PER_CLASS) or any(
-            labels.find(word) or word in NAMES["confidence"][0].split() for word in words
-        )
+        words = {word for word in re.split(r"[\W_]+", header.lower()) if not is_code(word)}
+        is_named = words & {*_CONFIDENCE, "logprob"} or any(map(labels.find, words))
+        is_per_class = any(per_class([header], kind) for kind in _PER_CLASS)
+        return "confidence" in words or ((is_named or is_per_class) and _has_numbers(table[header]))
 
-    return [x for x in table if x not in taken and is_alike(x) and _has_numbers(table[x])]
+    return [header for header in table if header not in taken and is_alike(header)]
 
 
 def label_set(rated: pd.DataFrame, table: pd.DataFrame, predicted: pd.Series) -> LabelSet:
@@ -231,22 +235,30 @@ def probabilities(table: pd.DataFrame, labels: LabelSet) -> Floats | None:
 
 def _shares(cells: pd.Series, strict: bool) -> pd.Series:
     values = tables.numbers(cells, strict)
-    # A language model often states its confidence out of 100.
-    is_percent = tables.key(str(cells.name)) != "score" and values.median() > 10
-    return values / 100 if is_percent else values
+    # A language model often states its confidence out of 100, and not always on every row.
+    is_over = values > 1 + _SLACK
+    is_percent = tables.key(str(cells.name)) != "score" and values[is_over].median() > 10
+    return values.mask(is_over & is_percent, values / 100)
 
 
-def from_confidence(cells: pd.Series, predicted: np.ndarray, classes: int) -> Floats:
+def from_confidence(
+    cells: pd.Series, predicted: np.ndarray, classes: int, is_sure: bool
+) -> Floats | None:
     """Class probabilities from the predicted class's, with the rest shared among the others.
 
     Of two classes, a column that is low wherever one is predicted is the other's probability.
+    No likeliest class has less than an even chance. So a lower confidence counts as a guess, and
+    a column with many is something else, such as a toxicity score, unless it `is_sure` to be one.
     """
     own = _within(cells, _shares(cells, strict=True), 1).where(predicted >= 0)
-    if classes == 2:
-        for low in (0, 1):
-            here, there = own[predicted == low], own[predicted == 1 - low]
-            if here.mean() < 0.5 and not here.max() > there.min():
-                own = own.mask(predicted == low, 1 - own)
-                break
-    column = own.to_numpy()[:, None]
+    means = own.groupby(predicted).mean().dropna()
+    # A file of two stances is read with three labels, unless it names them.
+    is_binary = classes == 2 or (len(means) == 2 and own.count() >= 20 and not is_sure)
+    if is_binary and means.min() < 0.5:
+        is_low = predicted == means.idxmin()
+        if not own[is_low].max() > own[~is_low].min():
+            own = own.mask(is_low, 1 - own)
+    if not is_sure and (own.dropna() < 1 / classes - 0.05).mean() > 0.1:
+        return None
+    column = own.clip(lower=1 / classes).to_numpy()[:, None]
     return np.where(predicted[:, None] == range(classes), column, (1 - column) / (classes - 1))

@@ -11,7 +11,7 @@ import pandas as pd
 
 from bcare.errors import UserError
 from bcare.files import columns, tables
-from bcare.files.labels import LabelSet
+from bcare.files.labels import LabelSet, spelling
 from bcare.files.tables import Source
 from bcare.files.typed import check_names, listed, pairs
 from bcare.label_model import LabelModel
@@ -185,9 +185,11 @@ def read(
     keeps = layout.keep_unlabelled or ("flag" in table and table.flag.str.contains(NO_LABEL).any())
     tidy = _tidy(table, headers, labels, needs, keeps)
     if evidence is not None:
-        values = _joined(tidy, rated, layout, labels, evidence)
+        rated, values = _joined(tidy, rated, layout, labels, evidence)
+    if (probabilities := _probabilities(table, headers, tidy, labels, layout)) is None:
+        headers.pop("confidence", None)
     taken = [] if ranked_with is not None else _columns_taken(table, headers, others, labels)
-    rater = columns.matching(table, [columns.RATED_BY], "verifier") if evidence is None else ""
+    rater = columns.matching(rated, [columns.RATED_BY], "verifier")
     return Predictions(
         table,
         tidy,
@@ -195,10 +197,10 @@ def read(
         headers,
         pd.DataFrame({x: _predicted(table[x], labels, keeps) for x in others}, index=table.index),
         values,
-        _probabilities(table, headers, tidy, labels),
+        probabilities,
         tuple(Path(x).expanduser() for x in (source, evidence) if isinstance(x, Path | str)),
         (*taken, *_odd_cells(table, headers, tidy, labels)),
-        spaced(table[rater]).to_numpy(dtype=object) if rater and values is not None else None,
+        spaced(rated[rater]).to_numpy(dtype=object) if rater and values is not None else None,
         frame,
     )
 
@@ -278,17 +280,22 @@ def _check_guesses(
     """Refuse a column that was taken for its name, if its cells say that it is something else."""
     target, gold, predicted = (_cells(table, headers, x) for x in ("target", "gold", "prediction"))
     filled = set(target.str.strip().str.lower().unique()) - {"", *NO_GOLD}
-    if filled and all(map(labels.find, filled)) and "target" not in layout.columns:
+    numbers = {str(number) for number in range(len(labels.names))}
+    is_label = (labels.find(each) or spelling(each) in numbers for each in filled)
+    if filled and all(is_label) and "target" not in layout.columns:
         raise UserError(
-            f"Every value of {target.name!r} is a label's name, but the target is what a text "
-            f"takes a stance on: if these are gold labels, say --column gold={target.name}, and "
-            "give the target with --target TEXT or --column target=NAME."
+            f"Every value of {target.name!r} is a label's name or number, but the target is what a "
+            f"text takes a stance on: if these are gold labels, say --column gold={target.name}, "
+            "and give the target with --target TEXT or --column target=NAME."
         )
     is_vague = tables.key(str(gold.name)) in ("label", "stance") and "gold" not in layout.columns
-    if "gold" in needs and is_vague and labels.recognise(gold).equals(labels.recognise(predicted)):
+    if "gold" not in needs or not is_vague:
+        return
+    names = labels.recognise(gold)
+    if len(agrees := (names == labels.recognise(predicted))[names != ""]) and agrees.all():
         raise UserError(
-            f"{gold.name!r} equals the prediction on every row, as when a tool exports what it "
-            "suggested: name the column of true labels with --column gold=NAME."
+            f"{gold.name!r} equals the prediction on every row that has one, as when a tool "
+            "exports what it suggested: name the column of true labels with --column gold=NAME."
         )
 
 
@@ -352,15 +359,20 @@ def _is_rounded(ids: pd.Series) -> pd.Series:
 
 
 def _probabilities(
-    table: pd.DataFrame, headers: Mapping[str, str], tidy: pd.DataFrame, labels: LabelSet
+    table: pd.DataFrame,
+    headers: Mapping[str, str],
+    tidy: pd.DataFrame,
+    labels: LabelSet,
+    layout: Layout,
 ) -> Floats | None:
     # In a ranked file, they belong to the prediction column whose results have no suffix.
     if f"risk_{headers.get('prediction')}" in table:
         return None
     if "confidence" not in headers:
         return columns.probabilities(table, labels)
-    predicted = labels.indices(tidy["prediction"])
-    return columns.from_confidence(table[headers["confidence"]], predicted, len(labels.names))
+    cells, predicted = table[headers["confidence"]], labels.indices(tidy["prediction"])
+    is_sure = "confidence" in layout.columns or "conf" in headers["confidence"].lower()
+    return columns.from_confidence(cells, predicted, len(labels.names), is_sure)
 
 
 def _columns_taken(
@@ -378,8 +390,8 @@ def _columns_taken(
         notes.append(f"Reading {'; '.join(guesses)}. Name another column with --column ROLE=NAME.")
     if left := columns.unused(table, labels, used):
         notes.append(
-            f"Not used: {columns.listed(left)}. bcare reads one confidence from 0 to 1, or "
-            f"evidence_<label>, p_<label> or logit_<label> for {labels}."
+            f"Not used: {columns.listed(left)}. bcare reads the prediction's probability, from 0 "
+            f"to 1, or evidence_<label>, p_<label> or logit_<label> for {labels}."
         )
     return notes
 
@@ -421,8 +433,8 @@ def _check_distinct(keys: pd.DataFrame, where: str = "", gold: pd.Series | None 
 
 def _joined(
     tidy: pd.DataFrame, rated: pd.DataFrame, layout: Layout, labels: LabelSet, source: Source
-) -> Floats:
-    """Each row's evidence from another table, by id, and by target too if both have one."""
+) -> tuple[pd.DataFrame, Floats]:
+    """Each row's cells and evidence in another table: by id, and by target if both have one."""
     chosen = {role: "" for role in columns.NAMES if role not in ("id", "target")}
     for role in {"id", "target"} & {*layout.columns}:
         if columns.matching(rated, [layout.columns[role]], role):
@@ -446,4 +458,4 @@ def _joined(
             f"{file} has no evidence for {len(lost):,} of the rows, first for id {lost.iloc[0]} in "
             f"row {lost.index[0]}: make the {' and '.join(on)} match, or add an empty row for it."
         )
-    return np.asarray(values[positions.to_numpy(dtype=int)])
+    return rated.iloc[positions], values[positions]

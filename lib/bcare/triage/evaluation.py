@@ -81,10 +81,10 @@ def evaluate(
     if not found:
         raise UserError("A comparison needs two different scores.")
     table = pd.DataFrame(found)
-    if rivals:
-        return table.assign(holm=compare.holm(table["p_value"]))
     if plot:
         _draw(risks.dropna(axis=1).assign(is_error=errors), share, Path(plot))
+    if rivals:
+        return table.assign(holm=compare.holm(table["p_value"]))
     if (fewest := min(errors.sum(), (~errors).sum())) < FEWEST:
         tell([f"An interval needs {FEWEST} wrong and {FEWEST} right rows, so none is given."])
     elif fewest < ENOUGH:

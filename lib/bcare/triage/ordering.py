@@ -39,9 +39,9 @@ def shortlist_size(rows: int, budget: int) -> int:
 
 
 def shortlist(doubt: ArrayLike, budget: int) -> NDArray[np.bool_]:
-    """Which rows are rated: the `shortlist_size` most doubtful, and the earlier of any that tie."""
-    order = np.argsort(-np.asarray(doubt, dtype=float), kind="stable")
-    return np.argsort(order) < shortlist_size(len(order), budget)
+    """Which rows are rated: the `shortlist_size` most doubtful, and all that tie with the last."""
+    values = np.asarray(doubt, dtype=float)
+    return np.asarray(values >= np.sort(values)[-shortlist_size(len(values), budget)])
 
 
 def at_edge(ranks: ArrayLike, budget: int, count: int, inside: float = INSIDE) -> NDArray[np.bool_]:

@@ -13,14 +13,14 @@ from scipy.optimize import linear_sum_assignment
 from bcare import error_model, scores
 from bcare.errors import UserError
 from bcare.files import columns, prediction_file, tables, typed
-from bcare.files.prediction_file import NO_LABEL, Layout, Predictions
+from bcare.files.prediction_file import NO_LABEL, Layout, Predictions, spaced
 from bcare.files.typed import tell
 from bcare.inference import adapters, models
 from bcare.inference.verifier import Verifier
 from bcare.triage import ordering
 from bcare.triage.ordering import Ranker
 
-# What finds the doubtful rows if the classifier gives no confidence, at a third of the cost.
+# What tells rows apart if the classifier's confidence does not, at a third of the cost.
 SCREEN, SCREEN_COST = "compact", 1 / 3
 # A verifier's name, and what marks the rows that it is to rate.
 Step = tuple[str, Callable[[Predictions], np.ndarray]]
@@ -78,7 +78,9 @@ def rank(
     notes = [*given.notes, *(_check_probabilities(given) if by != "bcare" else [])]
 
     steps: list[Step] = []
-    if verifier or rate_all or (given.evidence is None and by != "entropy"):
+    # A file that the default verifier rated in part may need more, as for a larger budget.
+    is_open = given.evidence is None or adapters.DEFAULT in given.verifiers
+    if verifier or rate_all or (is_open and by != "entropy"):
         steps += _first_steps(given, verifier, rate_all, size, by, seed)
     if second_verifier:
         count = ordering.budget_size(len(given.table), second_budget or "10%")
@@ -98,17 +100,20 @@ def rank(
         given, flags = _rate(given, rater, marks(given), flags)
     added = ordering.results(given, size, by, seed, flags)
     ranked = ordering.table(given, added)
+    if out:  # a file must say for itself what a frame keeps in its index and its `attrs`
+        is_file = given.frame is None
+        tables.write(ranked if is_file else ordering.table(replace(given, frame=None), added), out)
     if given.frame is not None:
         ranked.attrs = given.frame.attrs | {"bcare": reading}
-    if out:
-        tables.write(ranked, out)
     tell([*_agreement(given), *_summary(given, added, flags)])
     return ranked
 
 
 def _ranker(name: str) -> Ranker:
     if name.lower().endswith(".json"):
-        return error_model.load(Path(name).expanduser().read_text("utf-8", errors="replace"))
+        if not (path := Path(name).expanduser()).is_file():
+            raise UserError(f"There is no file {path}: `bcare learn` makes one.")
+        return error_model.load(path.read_text("utf-8", errors="replace"))
     typed.check_names([name], ordering.RANKERS, "ranker")
     return name
 
@@ -116,23 +121,27 @@ def _ranker(name: str) -> Ranker:
 def _first_steps(
     given: Predictions, named: str, rate_all: bool, size: int, by: Ranker, seed: int
 ) -> list[Step]:
-    """The default verifier rates as few rows as the ranker allows. A named one rates them all."""
+    """The default verifier rates as few rows as the ranker allows. A named one rates them all.
+
+    If the confidence leaves many rows tied at the end of the shortlist, `SCREEN` goes first.
+    """
     saved = by if isinstance(by, error_model.ErrorModel) else None
     is_screens = saved and {name.partition(",")[0] for name in saved.verifiers} == {SCREEN}
     model = named or (SCREEN if is_screens else adapters.DEFAULT)
     needs_all = by == "bcare" or given.others.shape[1] or (saved and saved.format == 1)
-    if not (named or rate_all or needs_all):
-        if pd.Series(_doubt(given)[given.predicted >= 0]).nunique() > 1:
-            return [(model, partial(_doubtful, size, seed))]
-        rows = given.copies().nunique()
-        count = min(ordering.shortlist_size(rows, size), max(ordering.SMALL, rows // 10))
-        if not saved and SCREEN_COST * rows + count < rows:
-            return [(SCREEN, _unrated), (model, partial(_at_edge, size, count, by, seed))]
-    return [(model, _unrated)]
-
-
-def _unrated(given: Predictions) -> np.ndarray:
-    return ~given.is_rated
+    if named or rate_all or needs_all:
+        return [(model, lambda rows: ~rows.is_rated)]
+    copies, _ = pd.factorize(given.copies())
+    doubt = pd.Series(_doubt(given)).groupby(copies).max()
+    listed = doubt[ordering.shortlist(doubt, size)]
+    is_due = np.isin(copies, listed.index) & ~given.is_rated
+    if given.evidence is not None and not any(spaced(given.tidy["text"][is_due])):
+        return []
+    count = min(ordering.shortlist_size(len(doubt), size), max(ordering.SMALL, len(doubt) // 10))
+    is_tied = (listed == listed.min()).mean() > 1 / 3
+    if is_tied and not saved and SCREEN_COST * len(listed) + count < len(listed):
+        return [(SCREEN, lambda _: is_due), (model, partial(_at_edge, size, count, by, seed))]
+    return [(model, lambda _: is_due)]
 
 
 def _doubt(given: Predictions) -> np.ndarray:
@@ -140,13 +149,7 @@ def _doubt(given: Predictions) -> np.ndarray:
     if given.probabilities is None:
         return np.ones(len(given.table))
     own = scores.support(given.probabilities, given.predicted.clip(min=0))
-    return scores.rounded(1 - np.where(given.predicted < 0, 0, np.nan_to_num(own)))
-
-
-def _doubtful(size: int, seed: int, given: Predictions) -> np.ndarray:
-    doubt = _doubt(given)
-    firsts, place = ordering.places(given, ordering.order(given, doubt, seed))
-    return ordering.shortlist(doubt[firsts], size)[place]
+    return scores.rounded(1 - np.nan_to_num(own) * (given.predicted >= 0))
 
 
 def _at_edge(size: int, count: int, by: Ranker, seed: int, given: Predictions) -> np.ndarray:
@@ -184,11 +187,8 @@ def _rate(
     values, said = rater.rate(*_asked(given, is_sent))
     evidence, names, flags = given.ratings.copy(), given.verifiers.copy(), flags.copy()
     sent, failed = np.flatnonzero(is_sent), np.isnan(values).any(axis=1)
-    evidence[sent[~failed]], names[sent[~failed]], flags[sent] = (
-        values[~failed],
-        rater.rated_by,
-        said,
-    )
+    evidence[sent[~failed]], names[sent[~failed]] = values[~failed], rater.rated_by
+    flags[sent] = said
     kept = sent[failed & given.is_rated[sent]]
     flags[kept] = "second verifier: " + flags[kept]
     return replace(given, evidence=evidence, rated_by=names), flags
