@@ -47,7 +47,11 @@ def test_a_student_can_rerun_any_cell_with_another_budget_and_the_shipped_summar
     given = {name: given[name] for name in given if name in parameters.declared(path)}
     with book.fresh_summaries({tmp_path / path.name: given}) as work:
         cells = nbformat.read(work / "notebooks" / path.name, as_version=4).cells
-        verdicts = [cell.outputs[0].text for cell in cells if cell.source.startswith("check(")]
+        verdicts = [
+            "".join(x.text for x in cell.outputs)
+            for cell in cells
+            if cell.source.startswith("check(")
+        ]
         assert verdicts == ["Correct.\n"] * 2 * len(exercises.solutions(path))
         book.check_summaries(work)
 

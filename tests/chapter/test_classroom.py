@@ -87,7 +87,9 @@ def test_the_lab_runs_in_jupyterlab_through_to_its_marks(lab, page, tmp_path):
         run_all()
         command("docmanager:save")
         saved = nbformat.read(tmp_path / "class" / "notebooks" / chapter.name, as_version=4)
-        checks = [x.outputs[0].text for x in saved.cells if x.source.startswith("check(")]
+        checks = [
+            "".join(o.text for o in x.outputs) for x in saved.cells if x.source.startswith("check(")
+        ]
         assert checks == ["Correct.\n"] * len(solutions)
         return saved
 
@@ -151,7 +153,11 @@ def test_chapter_4_runs_unsolved_on_the_values_that_the_guide_suggests(tmp_path)
     nbformat.write(exercises.for_students(RANKING), tmp_path / RANKING.name)
     given = {"datasets": ["classroom"], "models": "TF-IDF,flan-t5-base", "seed": 7, "budget": 1}
     ran = papermill.execute_notebook(tmp_path / RANKING.name, None, given | {"resamples": 50})
-    checks = [cell.outputs[0].text for cell in ran.cells if cell.source.startswith("check(")]
+    checks = [
+        "".join(x.text for x in cell.outputs)
+        for cell in ran.cells
+        if cell.source.startswith("check(")
+    ]
     assert checks and all(each.startswith("Not answered yet") for each in checks)
     assert "is taken as one row" in nbformat.writes(ran)
 
