@@ -25,7 +25,7 @@ addEventListener("DOMContentLoaded", () => {
     const text = page.querySelector("article.bd-article");
     text.querySelectorAll("h1, details.hide, .cell_input").forEach((each) => each.remove());
     text.querySelectorAll("td, th").forEach((each) => each.append(" "));
-    const within = anchor && text.querySelector(anchor) ? anchor : "";
+    const within = anchor && text.querySelector(anchor)?.textContent.trim() ? anchor : "";
     return whole(`<div role="main">${text.innerHTML}</div>`, within);
   };
 }, { capture: true });

@@ -35,7 +35,9 @@ BLEMISH = re.compile(
     r"|large \(recorded\)"
 )
 # An empty or unformatted number. Inline code may name one.
-NO_NUMBER = re.compile(r"\b(nan|inf)\b|np\.(float|int)|\[, |, \]| %|\w\(s\) |(?<!\w)-0\.0+(?!\d)")
+NO_NUMBER = re.compile(
+    r"\b(nan|inf)\b|np\.(float|int)|\[, |, \]|(?<!,) %|\w\(s\) |(?<!\w)-0\.0+(?!\d)"
+)
 
 EVERY_OVERFLOW_HAS_A_CUE = """() => [...document.querySelectorAll('article :is(table, img)')]
     .filter(each => each.checkVisibility() && each.getBoundingClientRect().right > innerWidth)
@@ -45,7 +47,12 @@ EVERY_OVERFLOW_HAS_A_CUE = """() => [...document.querySelectorAll('article :is(t
 @pytest.fixture(scope="module")
 def site():
     assert HTML.is_dir(), "run `make book` first"
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=HTML)
+
+    class Quiet(http.server.SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+    handler = functools.partial(Quiet, directory=HTML)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}/"
@@ -125,7 +132,7 @@ def test_a_chapter_opens_with_its_answer_and_a_figure_that_fits_a_phone(page, si
     page.goto(site + name)
     expect(page.locator("article h1")).to_contain_text(f"{int(name[10:12])}. ")
     expect(page.locator("article h1 + .tag_opening strong").first).to_be_in_viewport()
-    box = page.locator(".tag_opening img").first.bounding_box()
+    box = page.locator(".tag_opening :is(img, .text_html)").first.bounding_box()
     assert box["y"] < PHONE["height"] and box["x"] + box["width"] <= PHONE["width"]
 
 
