@@ -14,7 +14,7 @@ _HOMES = {
     "rank": "triage.pipeline",
     "evaluate": "triage.evaluation",
     "queue": "review.folder",
-    "report": "review.report",
+    "report": "review.folder",
 }
 
 

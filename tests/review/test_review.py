@@ -339,7 +339,7 @@ def test_from_the_queue_to_the_report(file, ranked, truth, tmp_path, capsys):
     most = max(total for total in range(49) if hypergeom.cdf(hits, 48, total, 8) > 0.025)
     overall = report["errors"][0]
     assert (overall["found"], overall["high"]) == ((wrong & seen).sum(), most - hits)
-    for name in ("done.csv", "review/queue.xlsx", "review/plan.parquet", "review/design.csv"):
+    for name in ("done.csv", "review/queue.xlsx", "review/decisions.jsonl", "review/design.csv"):
         run("report", folder, *done, "--out", tmp_path / name, status=2)
         assert "choose another" in capsys.readouterr().err
 
@@ -354,6 +354,21 @@ def test_a_frame_keeps_its_index_and_types(tmp_path):
     pd.testing.assert_frame_equal(table.loc[frame.index, list(frame)], frame)
     decided = table[table["decision"] != ""]
     assert len(decided) == 8 and decided["decision"].tolist() == decided["gold"].tolist()
+    joined = queue(bcare.rank(frame, budget=8, ranker="entropy"), review.folder).corrected()
+    kept = [*frame, "decision"]
+    pd.testing.assert_frame_equal(joined[kept], table[kept])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", [".csv", ".xlsx", ".jsonl", ".parquet"])
+def test_a_saved_table_has_a_named_index_and_months(tmp_path, suffix):
+    frame = reviewing.simulated(12).set_axis(pd.Index(list("abcdefghijkl"), name="post"))
+    frame["month"] = pd.period_range("2024-01", periods=12, freq="M")
+    review = queue(bcare.rank(frame, budget=2), tmp_path / "review")
+    bcare.report(review, by=None, out=tmp_path / f"out{suffix}")
+    saved = tables.read(tmp_path / f"out{suffix}", ["post"]).sort_values("post")
+    assert saved["post"].tolist() == list(frame.index)
+    assert saved["month"].tolist() == frame["month"].astype(str).tolist()
 
 
 @pytest.mark.slow

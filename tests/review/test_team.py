@@ -142,6 +142,43 @@ def test_a_persons_later_label_stands_and_unnamed_ones_are_in_dispute(team, rank
     assert alone.decisions() == {1: "?"} and alone.outcome().origin.agreement is None
 
 
+def test_copying_a_sheet_or_the_folder_undoes_no_correction(team, tmp_path):
+    item = team.waiting("A")[0]
+    for time, (name, label) in enumerate({"first.csv": "NONE", "final.csv": "FAVOR"}.items()):
+        hand_in(team, {item: label}, "queue-A.csv", to=name)
+        os.utime(team.folder / name, (time, time))
+    shutil.copy(team.folder / "first.csv", team.folder / "first - Copy.csv")
+    assert team.decisions() == {item: "FAVOR"}
+    moved = shutil.copytree(team.folder, tmp_path / "moved")
+    for name in ("first.csv", "first - Copy.csv"):
+        (moved / name).touch()
+    assert Review.open(moved).decisions() == {item: "FAVOR"}
+
+
+def test_a_copy_of_the_log_undoes_no_correction(team):
+    for item in (1, 2):
+        team.decide(item, "NONE")
+    shutil.copy(team.folder / "decisions.jsonl", team.folder / "backup.jsonl")
+    team.decide(1, "FAVOR")
+    team.decide(2, "")
+    assert team.decisions() == {1: "FAVOR"}
+
+
+def test_one_person_is_one_reviewer_however_they_sign(ranked, tmp_path):
+    review = queue(ranked, tmp_path, 5, reviewer="Ann")
+    review.decide(1, "NONE")
+    sheet(review, {1: "NONE"}).assign(reviewer="ann").to_csv(tmp_path / "a.csv", index=False)
+    hand_in(review, {2: "NONE"})
+    origin = review.outcome().origin
+    assert (origin.reviewers, origin.agreement) == (1, None)
+
+
+def test_the_whole_audit_counts_once_every_item_has_a_label(ranked, tmp_path):
+    review = queue(ranked, tmp_path, 40, 10, reviewers=["A", "B"], overlap=1)
+    hand_in(review, truth(review), "queue-A.csv")
+    assert review.report().progress.sampled == 10
+
+
 def test_a_read_only_folder_gives_a_report(disputing, run, monkeypatch):
     def refuse(*_, **__):  # permissions would not stop root
         raise PermissionError(13, "Permission denied")
@@ -222,6 +259,7 @@ def test_last_weeks_texts_are_free_and_its_blank_ones_are_not(tmp_path):
     rows = second.rows()
     assert sorted(rows.query("decision != ''")["id"].astype(int)) == list(range(5, 30))
     assert len(sheet(second)) == 10 and not rows["reached"][rows["decision"] == ""].any()
+    assert "25 rows that an earlier review had decided, the" in second.report().methods
 
 
 def test_each_group_gets_its_minimum(ranked, tmp_path):
@@ -315,6 +353,19 @@ def test_the_model_sees_no_audited_label_and_a_chosen_order_is_kept(misled, tmp_
     review = queue(own, tmp_path / "own")
     hand_in(review, dict(list(truth(review).items())[:60]))
     assert review.plan_again() == 0
+
+
+def test_a_decision_teaches_the_model_once_however_many_copies_it_has(tmp_path):
+    frame = simulated(200)
+    riskiest = bcare.rank(frame).index[0]
+    frame = pd.concat([frame, frame.loc[[riskiest] * 50].assign(id=range(200, 250))])
+    review = queue(bcare.rank(frame), tmp_path, 20, 0)
+    hand_in(review, truth(review))
+    outcome = review.outcome()
+    rows = outcome.rows()
+    once = np.where(rows["text"].duplicated(), -1, review.labels.indices(rows["decision"]))
+    assert (rows["decision"] != "").sum() == 70 and (outcome.truth >= 0).sum() == 20
+    np.testing.assert_allclose(outcome.chances, outcome.model.chances(once))
 
 
 def simulate(world, kind, stop, seed):

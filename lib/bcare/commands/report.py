@@ -55,8 +55,7 @@ def _decided_file(arguments: argparse.Namespace) -> "Predictions":
 
 
 def _report(arguments: argparse.Namespace) -> None:
-    from bcare.review.folder import Review
-    from bcare.review.report import report
+    from bcare.review.folder import Review, report
 
     source: Review | Predictions
     if not arguments.file.expanduser().is_dir():

@@ -13,14 +13,13 @@ _WORTH_PLANNING = 50  # decisions
 def _queue(arguments: argparse.Namespace) -> None:
     started = time.time()
     from bcare.files import tables
-    from bcare.review.folder import Review, queue
+    from bcare.review.folder import queue
     from bcare.triage import reopening
 
-    carry = [Review.open(each, encoding=arguments.encoding) for each in arguments.carry]
     ranked = reopening.read(arguments.file, options.layout(arguments))
-    names = ("budget", "audit", "seed", "show", "by", "minimum", "reviewers", "overlap", "encoding")
+    names = ["budget", "audit", "seed", "show", "by", "minimum", "reviewers", "overlap", "carry"]
     named = {name: getattr(arguments, name) for name in names}
-    review = queue(ranked, arguments.out, **named, carry=carry, since=started)
+    review = queue(ranked, arguments.out, **named, encoding=arguments.encoding, since=started)
     review.plan_again()
     notes, sheets = [*ranked.notes, repr(review)], " and ".join(map(str, review.write_sheets()))
     if not review.audited and review.budget < review.size:
@@ -37,7 +36,7 @@ def _queue(arguments: argparse.Namespace) -> None:
             f"show bcare.queue({str(arguments.file)!r}, {str(arguments.out)!r}) in JupyterLab."
         )
     if not review.learns:
-        notes.append("The file's order is not the default one, so the queue keeps to it.")
+        notes.append("This queue keeps its order, which is not the one that learns from decisions.")
     elif len(review.waiting()) >= 2 * _WORTH_PLANNING:
         notes.append(
             f"After {'another ' if decided else ''}{max(_WORTH_PLANNING, review.budget // 10):,} "

@@ -69,12 +69,15 @@ def column(table: pd.DataFrame, labels: LabelSet, header: str = "") -> pd.Series
     return found.astype(str)
 
 
-def standing(decisions: Iterable[Decision]) -> dict[int, list[Decision]]:
+def standing(decisions: Sequence[Decision], team: Sequence[str] = ()) -> dict[int, list[Decision]]:
     """Each item's decisions, less repeats and those that their maker has since replaced.
 
     A label replaces a doubt, and a later label an earlier one. Unnamed opinions may be two
-    people's, so those never replace each other.
+    people's, so those never replace each other. A name means one person in any case.
     """
+    names = sorted({each.person for each in decisions})
+    spelt = {name.casefold(): name for name in [*names, *team]}
+    decisions = [each._replace(person=spelt[each.person.casefold()]) for each in decisions]
     found: dict[int, list[Decision]] = {}
     for new in sorted(decisions, key=lambda each: (each.label != UNSURE, each.time), reverse=True):
         own = found.setdefault(new.item, [])
@@ -131,9 +134,9 @@ def log(path: Path, review: str, item: int, label: str, person: str, settles: bo
         os.fsync(file.fileno())
 
 
-def logged(path: Path, review: str) -> list[Decision]:
-    """A log's decisions, oldest first. A person's later line on an item replaces the earlier."""
-    found: dict[tuple[int, str, bool], Decision] = {}
+def history(path: Path, review: str) -> list[Decision]:
+    """Each line of a log, oldest first. One that withdraws a decision has no label."""
+    found = []
     for number, line in enumerate(path.read_bytes().splitlines() if path.exists() else [], 1):
         if b"}" not in line:  # cut short, so never reported as saved
             continue
@@ -148,6 +151,11 @@ def logged(path: Path, review: str) -> list[Decision]:
             ) from None
         if owner != review:
             raise UserError(f"{path} belongs to another review: use it with that review's folder.")
-        found.pop((item, person, settles), None)
-        found[item, person, settles] = Decision(item, label, person, settles, time, "the log")
-    return [each for each in found.values() if each.label]
+        found.append(Decision(item, label, person, settles, time, "the log"))
+    return found
+
+
+def latest(lines: Iterable[Decision]) -> list[Decision]:
+    """What holds of a log's `history`, oldest first: each person's last line on each item."""
+    found = {(each.item, each.person, each.settles): each for each in lines}
+    return sorted((each for each in found.values() if each.label), key=lambda each: each.time)

@@ -31,6 +31,7 @@ import pandas as pd
 from bcare import audit, estimates
 from bcare.errors import UserError
 from bcare.estimates import Flags
+from bcare.files import typed
 from bcare.files.prediction_file import Predictions
 from bcare.triage import ordering
 
@@ -54,7 +55,7 @@ def audit_size(budget: int, amount: Amount) -> int:
     if re.fullmatch(r"0+([.,]0*)? ?%?", text):
         return 0
     with contextlib.suppress(UserError):
-        if not re.fullmatch(r"[1-9][\d,]*", text) or int(text.replace(",", "")) <= budget:
+        if typed.amount(text) <= budget:
             return ordering.budget_size(budget, text)
     raise UserError(
         f"The audit must be a share of the budget such as 0.25, or a count from 0 to {budget:,}, "

@@ -17,10 +17,11 @@ from bcare.files import columns, prediction_file, tables, typed
 from bcare.files.labels import LabelSet
 from bcare.files.prediction_file import Layout, Predictions
 from bcare.label_model import LabelModel
-from bcare.review import decisions, drawing, report, sheets, storage
+from bcare.review import decisions, drawing, sheets, storage
 from bcare.review.decisions import Decision
 from bcare.review.drawing import Amount
 from bcare.review.outcome import ROLES, UNSURE, Origin, Outcome, group_names
+from bcare.review.report import Report, is_page, of_outcome
 from bcare.review.sheets import Item
 from bcare.review.storage import EVIDENCE, FILE, PROBABILITY, Manifest, Store
 from bcare.triage import ordering, reopening
@@ -61,12 +62,19 @@ def queue(
     whose groups each get a `minimum` of audited rows. The `reviewers` get a sheet each, and the
     share `overlap` of the items goes to two. What the reviews to `carry` decided costs nothing. A
     review drawn after the time `since` is never replaced. `reading` is as for `bcare.rank`.
+
+    >>> frame = pd.DataFrame({"target": "trams", "text": list("abcd"), "prediction": "FAVOR"})
+    >>> frame[["evidence_favor", "evidence_against", "evidence_none"]] = 1, 2, 0
+    >>> review = bcare.queue(bcare.rank(frame, budget=2), "review", audit=1)
+    >>> review.waiting()
+    [1, 2]
     """
     if not isinstance(ranked, Predictions):
         source, reading = prediction_file.opened(ranked, reading, queue)
         ranked = reopening.read(source, Layout.parse(**reading))
+    encoding = reading.get("encoding", "utf-8")
     carry = [carry] if isinstance(carry, Review | Path | str) else carry
-    sources = [x if isinstance(x, Review) else Review.open(x) for x in carry]
+    sources = [x if isinstance(x, Review) else Review(x, encoding=encoding) for x in carry]
     store, rows = Store(Path(folder).expanduser()), storage.stored(ranked)
     there = store.manifest() if store.has(storage.MANIFEST) else {}
     lists = {"shown": typed.listed(show or ()), "reviewers": typed.listed(reviewers or ())}
@@ -87,19 +95,78 @@ def queue(
         asked |= {name: there[name] for name in (*_DEFAULTS, "budget", "audited") if is_joined}
         store.begin(*_drawn(ranked, rows, origin | asked, sources, known), is_joined)
     with store.lock:
-        is_aligned = store.manifest()["ranked"] == origin["ranked"]
-        if is_aligned:  # other columns may have changed
+        if store.manifest()["ranked"] == origin["ranked"]:  # other columns may have changed
             store.save(storage.ROWS, rows)
         if sources:
             store.carry(known)
         if ranked.labels.meanings:
             store.update(meanings=dict(ranked.labels.meanings))
-    review = Review(folder, (), reading.get("encoding", "utf-8"), reviewer)
-    review._frame = ranked.frame if is_aligned else None
+    review = Review(folder, (), encoding, reviewer)
+    if ranked.frame is not None:
+        review._frame = ranked.frame.take(storage.matched(review._rows, ranked))
     # Somebody who joins a team must not change what is on the others' sheets.
     review.plan_again([review.reviewer])
     review.write_sheets()
     return review
+
+
+def report(
+    review: "Review | Predictions | Path | str",
+    by: str | Sequence[str] = (),
+    *,
+    level: float = 0.95,
+    method: str = "exact",
+    bound: float | None = None,
+    out: Path | str | Sequence[Path | str] = (),
+) -> Report:
+    """What a review found, how many errors are left, and each label's true share.
+
+    `review` comes from `bcare.queue`, or is its folder. `by` names columns whose groups get figures
+    of their own. `method="ppi"` gives prediction-powered intervals, and `bound` is an error rate to
+    certify. `out` names files to write: a page to send if one ends in .html, or else the table.
+
+    When the panel of `review` gets its last decision, the result, what it shows and its files are
+    brought up to date.
+
+    >>> frame = pd.DataFrame({"target": "trams", "text": ["Never"], "prediction": "FAVOR"})
+    >>> frame[["evidence_favor", "evidence_against", "evidence_none"]] = 1, 2, 0
+    >>> review = bcare.queue(bcare.rank(frame, budget=1), "finished")
+    >>> review.decide(1, "against")
+    'AGAINST'
+    >>> bcare.report(review).summary
+    'No row is left unchecked. The review labelled 1 of 1 row and changed 1 prediction.'
+    """
+    source = Review(review) if isinstance(review, Path | str) else review
+    if not isinstance(source, Review | Predictions):
+        raise UserError("Give the review from bcare.queue(ranked, folder), or its folder.")
+    named = [out] if isinstance(out, Path | str) else out
+    files = [Path(each).expanduser().absolute() for each in named]
+    for path in (each for each in files if not is_page(each)):
+        if isinstance(source, Predictions):
+            tables.check_destination(path, source.sources)
+        elif tables.check_destination(path).resolve() in source._parts():
+            raise UserError(f"{path} is a part of the review: choose another name.")
+
+    def current() -> Report:
+        outcome = source.outcome() if isinstance(source, Review) else _without_queue(source)
+        made = of_outcome(outcome, by, level=level, method=method, bound=bound)
+        for path in files:
+            made.save(path)
+        return made
+
+    result = current()
+    if isinstance(source, Review):
+        source.listeners.append(lambda: result.become(current()))
+    return result
+
+
+def _without_queue(ranked: Predictions) -> Outcome:
+    """A ranked file with a `decision` column. None of its rows was drawn at random."""
+    decided = decisions.column(ranked.table, ranked.labels)
+    rows = ranked.tidy[list(ROLES)].assign(stratum="rest", item=0, decision=decided)
+    return Outcome(
+        ranked.table.drop(columns=decided.name), rows, ranked.labels, model=ranked.model()
+    )
 
 
 def _asked(ranked: Predictions, options: Manifest) -> Manifest:
@@ -234,9 +301,8 @@ class Review:
             f"{self.budget - self.audited:,} riskiest, and an audit of {self.audited:,} drawn at "
             "random from the rest."
         )
-        if (items := len(self.items)) != self.budget:
-            words += f" With copies and earlier decisions, the queue has {items:,} items."
-        return words
+        items = len(self.dealt())
+        return words if items == self.budget else f"{words} Its queue has {items:,} items."
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
         from bcare.review.widget import Reviewer
@@ -347,25 +413,30 @@ class Review:
 
     def logged(self, reviewer: str = "") -> dict[int, str]:
         """One reviewer's opinions in the log, by item, oldest first."""
-        found = decisions.logged(self._log, self._store.review)
+        found = decisions.latest(decisions.history(self._log, self._store.review))
         return {x.item: x.label for x in found if x.person == reviewer and not x.settles}
 
-    def _files(self) -> list[sheets.Returned]:
+    def _files(self) -> dict[Path, sheets.Returned]:
         """What is in each file that people have saved or named. Each version is read once."""
-        manifest, home, found = self._store.manifest(), self._store.home, []
+        manifest, home = self._store.manifest(), self._store.home
         files = dict(self._store.saved_by_people()) | {x: paths.checksum(x) for x in self._others}
-        for path, checksum in files.items():
-            if (path, checksum) not in self._returned:
-                name = str(path.relative_to(home) if path.is_relative_to(home) else path)
-                is_meant = path in self._others or (name in manifest["files"] and "queue" in name)
-                reader = sheets.Reader(manifest, self.labels, self.every_item, self.dealt())
-                self._returned[path, checksum] = reader.read(path, name, is_meant, self._encoding)
-            found.append(self._returned[path, checksum])
-        return found
+        new = {path: x for path, x in files.items() if (path, x) not in self._returned}
+        times = self._store.first_seen(new)
+        for path, checksum in new.items():
+            name = str(path.relative_to(home) if path.is_relative_to(home) else path)
+            is_meant = path in self._others or (name in manifest["files"] and "queue" in name)
+            reader = sheets.Reader(
+                manifest, self.labels, self.every_item, self.dealt(), self._encoding
+            )
+            self._returned[path, checksum] = reader.read(path, name, is_meant, times[checksum])
+        return {path: self._returned[path, checksum] for path, checksum in files.items()}
 
     def _made(self) -> list[Decision]:
-        logged = decisions.logged(self._log, self._store.review)
-        return logged + [each for file in self._files() for each in file.decisions]
+        """The log's decisions and the files'. A copy of the log undoes no correction."""
+        lines = decisions.history(self._log, self._store.review)
+        logged, files = set(lines), self._files().values()
+        returned = [each for file in files for each in file.decisions if each not in logged]
+        return decisions.latest(lines) + returned
 
     def said(self) -> Said:
         """The decisions that stand on each item: the log's, the files' and those carried over."""
@@ -378,19 +449,21 @@ class Review:
             for each in known[key]
             if (item, each.person, each.settles) not in here
         ]
-        return decisions.standing(made + carried)
+        return decisions.standing(made + carried, self.reviewers)
 
     def decisions(self) -> dict[int, str]:
         """Each decided item's label or "?", from everywhere. An item in dispute has "?"."""
         return {item: decisions.verdict(own) for item, own in sorted(self.said().items())}
 
     def _progress(self, plan: pd.DataFrame, said: Said) -> np.ndarray:
-        """The last turn of each reviewer. An item's second does not tell how far its first is."""
+        """The last turn of each reviewer. An item's second tells that only once all are decided."""
+        dealt = self.dealt()
+        is_done = dealt.keys() <= said.keys()
         free = {item for item, own in said.items() if all(x.place == storage.CARRIED for x in own)}
         seen = [
             item
-            for item, hand in self.dealt().items()
-            if any(each.person not in hand[1:] for each in said.get(item, ()))
+            for item, hand in dealt.items()
+            if is_done or any(each.person not in hand[1:] for each in said.get(item, ()))
         ]
         return self._design.progress(plan, seen, () if self._manifest["continues"] else free)
 
@@ -459,7 +532,10 @@ class Review:
 
     def _notes(self, said: Said, disputes: Said) -> list[str]:
         """What was read and left, and where to settle the disputes, whose sheet this writes."""
-        files, places = self._files(), {each.place for own in said.values() for each in own}
+        files, places = (
+            self._files().values(),
+            {each.place for own in said.values() for each in own},
+        )
         read = [x for x in ("the log", storage.CARRIED) if x in places]
         read += [place for file in files for place in file.read]
         origin = f"Read: {'; '.join(read)}" if read else "Name a sheet elsewhere with --decisions"
@@ -499,32 +575,29 @@ class Review:
                 manifest["seed"],
                 decisions.agreement(said.values()),
                 len(disputes),
-                reviewers=len({each.person for each in every if not each.settles}),
+                reviewers=len({each.person for each in every if not each.settles} - {""}),
                 settled=len(settled - set(disputes)),
                 replanned=manifest["replanned"],
+                carried=int((plan["pick"] == drawing.BEFORE).sum()),
             ),
             self._model,
             self._notes(said, disputes),
+            plan["number"].duplicated(),
         )
 
     def rows(self) -> pd.DataFrame:
         """Every row, riskiest first, with its design and decision, then the file's columns."""
         return self.outcome().rows()
 
-    def report(self, **options: Any) -> report.Report:
+    def report(self, **options: Any) -> Report:
         """What the review found and left. The options are those of `bcare.report`."""
-        return report.of_outcome(self.outcome(), **options)
+        return of_outcome(self.outcome(), **options)
 
     def corrected(self) -> pd.DataFrame:
         """The ranked file's columns, then the design, `decision` and the best labels."""
         return self.outcome().table()
 
-    def check_destination(self, path: Path | str) -> Path:
-        """A file for results, once it is clear that it is no part of the review."""
-        path, home = tables.check_destination(path, self._others), self._store.home
-        own = [home / name for name in (*storage.RECORDS, *self._store.manifest()["files"])]
-        self._files()
-        read = [file for (file, _), found in self._returned.items() if found.read]
-        if path.resolve() in (*own, *read):
-            raise UserError(f"{path} is a part of the review: choose another name.")
-        return path
+    def _parts(self) -> list[Path]:
+        """The files that make up the review, over which no result may be written."""
+        own = [self._store.home / x for x in (*storage.RECORDS, *self._store.manifest()["files"])]
+        return own + [path for path, found in self._files().items() if found.read]

@@ -24,10 +24,10 @@ DESIGN = ("stratum", "inclusion_probability", "item")
 class Origin:
     """How a review's rows were ranked and drawn, and who decided them.
 
-    `reviewers` counts the people. `agreement` has the `items` that two of them labelled, the
+    `reviewers` counts the named people. `agreement` has the `items` that two of them labelled, the
     `share` on which they agree, and `kappa`. Their disputes are `settled`, or still `disputed`.
-    `replanned` counts the times that the picks were chosen again, and `rated` the rows that the
-    `verifiers` read.
+    `replanned` counts the times that the picks were chosen again, `rated` the rows that the
+    `verifiers` read, and `carried` those that were selected because another review decided them.
     """
 
     ranker: str = ""
@@ -39,6 +39,7 @@ class Origin:
     settled: int = 0
     replanned: int = 0
     rated: int = 0
+    carried: int = 0
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,8 @@ class Outcome:
     """The user's own `cells` and, by position, `ROLES`, `DESIGN` and `decision` in `decided`.
 
     A review's `decided` also has the columns that `sampling` describes. `stratified` names the
-    column whose groups each got a minimum of audited rows. `notes` say what was read.
+    column whose groups each got a minimum of audited rows. `notes` say what was read. A row
+    `is_copy` if it shares its decision with one above it.
     """
 
     cells: pd.DataFrame
@@ -56,6 +58,7 @@ class Outcome:
     origin: Origin = field(default_factory=Origin)
     model: LabelModel | None = None
     notes: Sequence[str] = ()
+    is_copy: pd.Series | bool = False
 
     def rows(self) -> pd.DataFrame:
         """The frame that `report.make` takes, then the file's other columns."""
@@ -66,8 +69,8 @@ class Outcome:
 
     @property
     def truth(self) -> np.ndarray:
-        """Each row's reviewed label as a class index, or -1."""
-        return self.labels.indices(self.decided["decision"])
+        """The class index that a model may learn from each row, or -1. A decision counts once."""
+        return np.where(self.is_copy, -1, self.labels.indices(self.decided["decision"]))
 
     @cached_property
     def chances(self) -> Floats | None:
@@ -105,7 +108,7 @@ class Outcome:
 
     def table(self) -> pd.DataFrame:
         """The user's columns with their index and types, then the design and the best labels."""
-        cells, decision = self.cells.rename(columns=str), self.decided["decision"]
+        cells, decision = self.cells.copy(deep=False), self.decided["decision"]
         is_labelled = decision.isin(self.labels.names)
         added = {
             "decision": decision,

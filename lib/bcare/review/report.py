@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,13 +13,9 @@ from bcare import audit, estimates, paths
 from bcare.errors import UserError, check_share
 from bcare.estimates import Flags, Sample
 from bcare.files import columns, tables
-from bcare.files.prediction_file import Predictions
-from bcare.review import decisions, wording
-from bcare.review.outcome import DESIGN, ROLES, UNSURE, Origin, Outcome, group_names, sampling
+from bcare.review import wording
+from bcare.review.outcome import DESIGN, UNSURE, Origin, Outcome, group_names, sampling
 from bcare.scores import Floats
-
-if TYPE_CHECKING:
-    from bcare.review.folder import Review
 
 FORMAT = 2
 _COLUMNS = ("prediction", "priority", "suggested", "stratum", "item", "decision")
@@ -158,8 +154,13 @@ class Report:
         """Write a self-contained page if `path` ends in .html, and otherwise `table`."""
         if is_page(path):
             paths.write(path, wording.html(self, is_page=True))
-        else:
-            tables.write(self.table, path)
+            return
+        keys = [name for name in self.table.index.names if name and name not in self.table]
+        table = self.table.reset_index(keys)
+        if Path(path).suffix.lower() != ".parquet":  # no other format holds a period or a list
+            others = table.select_dtypes(exclude=["number", "bool", "datetime"])
+            table = table.astype(dict.fromkeys(others, "str"))
+        tables.write(table, path)
 
     def as_dict(self) -> dict[str, Any]:
         """All but `table`, ready for `json.dumps`. What is unknown is None."""
@@ -183,7 +184,8 @@ class Report:
     def _bundle(self) -> dict[str, str]:
         return {"text/html": wording.html(self, is_page=False), "text/plain": repr(self)}
 
-    def _become(self, newer: "Report") -> None:
+    def become(self, newer: "Report") -> None:
+        """Take a newer report's figures, wherever this one is shown."""
         vars(self).update(vars(newer), _displays=self._displays)
         for shown in self._displays:
             shown.update(self._bundle(), raw=True)
@@ -194,65 +196,13 @@ def is_page(path: Path | str) -> bool:
     return Path(path).suffix.lower() in (".html", ".htm")
 
 
-def report(
-    review: "Review | Predictions | Path | str",
-    by: str | Sequence[str] = (),
-    *,
-    level: float = 0.95,
-    method: str = "exact",
-    bound: float | None = None,
-    out: Path | str | Sequence[Path | str] = (),
-) -> Report:
-    """What a review found, how many errors are left, and each label's true share.
-
-    `review` comes from `bcare.queue`, or is its folder. `by` names columns whose groups get figures
-    of their own. `method="ppi"` gives prediction-powered intervals, and `bound` is an error rate to
-    certify. `out` names files to write: a page to send if one ends in .html, or else the table.
-
-    When the panel of `review` gets its last decision, the result, what it shows and its files are
-    brought up to date.
-    """
-    from bcare.review.folder import Review  # which imports this module
-
-    source = Review.open(review) if isinstance(review, Path | str) else review
-    if not isinstance(source, Review | Predictions):
-        raise UserError("Give the review from bcare.queue(ranked, folder), or its folder.")
-    named = [out] if isinstance(out, Path | str) else out
-    files = [Path(each).expanduser().absolute() for each in named]
-    for path in (each for each in files if not is_page(each)):
-        if isinstance(source, Review):
-            source.check_destination(path)
-        else:
-            tables.check_destination(path, source.sources)
-
-    def current() -> Report:
-        outcome = source.outcome() if isinstance(source, Review) else _without_queue(source)
-        made = of_outcome(outcome, by, level=level, method=method, bound=bound)
-        for path in files:
-            made.save(path)
-        return made
-
-    result = current()
-    if isinstance(source, Review):
-        source.listeners.append(lambda: result._become(current()))
-    return result
-
-
-def _without_queue(ranked: Predictions) -> Outcome:
-    """A ranked file with a `decision` column. None of its rows was drawn at random."""
-    decided = decisions.column(ranked.table, ranked.labels)
-    rows = ranked.tidy[list(ROLES)].assign(stratum="rest", item=0, decision=decided)
-    cells = (ranked.table if ranked.frame is None else ranked.frame).drop(columns=decided.name)
-    return Outcome(cells, rows, ranked.labels, model=ranked.model())
-
-
 def of_outcome(outcome: Outcome, by: str | Sequence[str] = (), **options: Any) -> Report:
     """The result of `make`. `by` names columns of the user's file, in any case or spacing."""
     rows = outcome.rows()
     # A group that depends on the draw or the decisions would have no valid interval.
     offered = [name for name in rows if name not in (*DESIGN, "decision", *_FLAGS)]
-    named = [by] if isinstance(by, str) else by
-    groups = [columns.named(offered, name, "groups") for name in named if name]
+    named = by if pd.api.types.is_list_like(by) else [by]
+    groups = [columns.named(offered, str(x), "groups") for x in named if x not in (None, "")]
     if outcome.stratified and not groups:
         groups = [outcome.stratified]
     raters = [name for name in group_names(rows.get(columns.RATED_BY, pd.Series())) if name]

@@ -102,40 +102,45 @@ class Reader:
     labels: LabelSet
     items: Mapping[int, Item]
     dealt: Mapping[int, Collection[str]]
+    encoding: str
 
-    def read(self, path: Path, name: str, is_meant: bool, encoding: str) -> Returned:
-        """A file's decisions. It is passed over if it has none, unless it `is_meant` to."""
-        data, suffix = path.read_bytes(), path.suffix.lower()
+    def read(self, path: Path, name: str, is_meant: bool, time: float) -> Returned:
+        """The decisions in a file of this `time`. It may have none, unless it `is_meant` to."""
+        data, suffix, review = path.read_bytes(), path.suffix.lower(), self.manifest["review"]
         if data.startswith(b'{"review":'):
-            return Returned(decisions.logged(path, self.manifest["review"]), [name])
+            return Returned(decisions.latest(decisions.history(path, review)), [name])
         if re.match(rb"(\xef\xbb\xbf)?\s*\[\s*\{", data) and b'"review"' in data:
             return Returned(self._annotations(path, name), [name])
         plain = data.replace(b"\0", b"").lower()
-        is_meant |= self.manifest["review"].encode() in plain
+        is_meant |= review.encode() in plain
         try:
-            tabs = tables.read_whole(path, COLUMNS, encoding)
+            tabs = tables.read_whole(path, COLUMNS, self.encoding)
         except UserError:
             is_sheet = suffix in (".csv", ".tsv") and b"item" in plain and b"decision" in plain
             if is_meant or is_sheet or suffix in _WORKBOOKS:
                 raise
             tabs = {}
         found = Returned()
+        if suffix in _WORKBOOKS:
+            time = min(time, _saved(path))
         tabs.pop("choices", None)
         for title, table in tabs.items():
             where = f"tab {title!r} of {name}" if len(tabs) > 1 else name
-            is_meant |= bool(table.isin([self.manifest["review"]]).any(axis=None))
+            is_meant |= bool(table.isin([review]).any(axis=None))
             if {"corrected", "stratum"} <= set(table):
                 return Returned(left=[f"{name}, which is a report's output"])
             try:
                 own = table.drop(columns=self.manifest["shown"], errors="ignore")
-                self._add(found, own, where, path)
+                self._add(found, own, where, path, time)
             except UserError as error:
                 raise UserError(f"{where}: {error}") from None
         if is_meant and not found.read:
             raise UserError(f"{path} needs the columns 'item' and 'decision': restore their names.")
         return found if found.read else Returned(left=[f"{name}, which holds no decisions"])
 
-    def _add(self, found: Returned, table: pd.DataFrame, where: str, path: Path) -> None:
+    def _add(
+        self, found: Returned, table: pd.DataFrame, where: str, path: Path, time: float
+    ) -> None:
         """Read a table's decision columns. Its rows may have been sorted or deleted."""
         matches = {name: columns.matching(table, [name], name) for name in (*COLUMNS[:3], *MARKS)}
         own = {name: header for name, header in matches.items() if header}
@@ -144,7 +149,7 @@ class Reader:
             place = f"column {header!r} of {where}" if len(headers) > 1 else where
             decided = decisions.column(table, self.labels, header)
             numbers = self._numbers(table, own, decided != "")
-            people, time = self._people(table, own, path), _saved(path)
+            people = self._people(table, own, path)
             found.decisions += [
                 Decision(item, decided[row], people[row], "said" in own, time, place)
                 for row, item in numbers.items()
@@ -185,15 +190,14 @@ class Reader:
 
     def _people(self, table: pd.DataFrame, own: Mapping[str, str], path: Path) -> pd.Series:
         """Who decided each row. A row that does not say has the sheet's one name."""
-        team = {name.casefold(): name for name in self.manifest["reviewers"]}
+        team = self.manifest["reviewers"]
         names = table.get(own.get("reviewer", ""), pd.Series("", table.index)).str.strip()
-        names = names.map(lambda name: team.get(name.casefold(), name))
         found = set(names) - {""}
         if not found and "said" not in own:  # as in format 2: whose items, or else whose file?
             held = set(_whole(table[own["item"]])) - {0}
-            found = set(team.values()).intersection(*(self.dealt.get(x, ()) for x in held))
+            found = set(team).intersection(*(self.dealt.get(x, ()) for x in held))
             words = re.findall(r"(?<=queue-)[\w-]+", path.name.casefold())
-            found = found if len(found) == 1 else {team[x] for x in words if x in team}
+            found = found if len(found) == 1 else {x for x in team if x.casefold() in words}
         return names.replace("", found.pop()) if len(found) == 1 else names
 
     def _annotations(self, path: Path, name: str) -> list[Decision]:
@@ -225,14 +229,12 @@ class Reader:
 
 
 def _saved(path: Path) -> float:
-    """When a sheet was saved. A workbook knows, to the second, however it was copied since."""
-    if path.suffix.lower() not in _WORKBOOKS:
-        return path.stat().st_mtime
+    """The latest that a workbook can have been saved. It knows that to the second."""
     import openpyxl
 
     with path.open("rb") as file:
         modified = openpyxl.load_workbook(file, read_only=True).properties.modified
-    return min(path.stat().st_mtime, modified.replace(tzinfo=UTC).timestamp() + 2)
+    return float(modified.replace(tzinfo=UTC).timestamp() + 2)
 
 
 def _whole(cells: pd.Series) -> pd.Series:

@@ -3,6 +3,7 @@
 The manifest has the checksum of each file as bcare wrote it, so a folder needs nothing outside it.
 """
 
+import contextlib
 import hashlib
 import itertools
 import os
@@ -30,7 +31,7 @@ FILE, EVIDENCE, PROBABILITY = "file:", "evidence:", "probability:"
 # What is true of a review whose manifest, of format 1 or 2, does not say.
 _OLDER: dict[str, Any] = {
     **{"by": "", "minimum": 0, "reviewers": [], "overlap": 0, "continues": False, "ranker": ""},
-    **{"shuffled": True, "learns": False, "replanned": 0, "listed": {}},
+    **{"shuffled": True, "learns": False, "replanned": 0, "listed": {}, "seen": {}},
 }
 _NEEDED = {"review", "ranked", "rows", "budget", "audited", "seed", "labels", "shown", "files"}
 _NEEDED |= {"meanings", "codes"}
@@ -152,6 +153,16 @@ class Store:
                 if not is_record and path.is_file() and (found := paths.checksum(path)) not in own:
                     yield path, found
 
+    def first_seen(self, files: Mapping[Path, str]) -> dict[str, float]:
+        """The time of each of these files, by checksum. It is recorded, since copying resets it."""
+        seen = dict(before := self.manifest()["seen"])
+        for time, checksum in sorted((path.stat().st_mtime, x) for path, x in files.items()):
+            seen.setdefault(checksum, time)
+        if seen != before:
+            with contextlib.suppress(OSError), self.lock:  # the folder may be read-only
+                self.update(seen=seen | self.manifest()["seen"])
+        return seen
+
     def _is_searched(self, folder: Path) -> bool:
         if (folder / MANIFEST).is_file():  # a copy of this review's folder, or another review
             return self.review.encode() in (folder / MANIFEST).read_bytes()
@@ -234,6 +245,12 @@ def origin(ranked: Predictions, sources: Sequence[str]) -> Manifest:
     found |= {"ranked": fingerprint(rows), "content": fingerprint(rows.sort_values(_IDENTITY))}
     found |= {"marked": int(ranked.tidy["review"].sum())}
     return found | {"sources": list(sources)} if sources else found
+
+
+def matched(rows: pd.DataFrame, ranked: Predictions) -> np.ndarray:
+    """The position of each stored row in `ranked`, which has the same rows in any order."""
+    here, there = (x.reset_index(drop=True).sort_values(_IDENTITY) for x in (rows, ranked.tidy))
+    return np.asarray(there.index[here.index.argsort()])
 
 
 def _is_open(path: Path) -> bool:

@@ -1,17 +1,14 @@
-"""A report as sentences, Markdown and HTML, by the templates. Limits are rounded outwards."""
+"""A `Report` as sentences, Markdown and HTML, by the templates. Limits are rounded outwards."""
 
 import math
 import re
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 import pandas as pd
 
 from bcare import estimates
-
-if TYPE_CHECKING:
-    from bcare.review.report import Report
 
 # With fewer labelled rows in its audit, an estimate is mostly luck, and only its range is shown.
 ENOUGH = 30
@@ -61,7 +58,7 @@ _TEMPLATES.filters |= {"count": _count, "up": _up, "percent": lambda share: f"{1
 _TEMPLATES.globals |= {"between": _between, "known": pd.notna, "estimates": estimates}
 
 
-def _facts(report: "Report", name: Callable[[object], str]) -> dict[str, Any]:
+def _facts(report: Any, name: Callable[[object], str]) -> dict[str, Any]:
     used = pd.concat([report.errors["method"], report.shares["method"]]).tolist()
     total, groups = report.errors.iloc[0], report.errors.iloc[1:]
     derived = {"total": total, "groups": groups, "used": used, "name": name, "enough": ENOUGH}
@@ -71,7 +68,7 @@ def _facts(report: "Report", name: Callable[[object], str]) -> dict[str, Any]:
     return vars(report) | derived
 
 
-def prose(report: "Report", name: Callable[[object], str] = _visible) -> dict[str, list[str]]:
+def prose(report: Any, name: Callable[[object], str] = _visible) -> dict[str, list[str]]:
     """The paragraphs of each block of `prose.txt`. `name` makes a user's words safe to show."""
     template = _TEMPLATES.get_template("prose.txt")
     context = template.new_context(_facts(report, name))
@@ -79,7 +76,7 @@ def prose(report: "Report", name: Callable[[object], str] = _visible) -> dict[st
     return {key: [" ".join(x.split()) for x in block if x.strip()] for key, block in blocks.items()}
 
 
-def _sections(report: "Report", name: Callable[[object], str]) -> Iterator[dict[str, Any]]:
+def _sections(report: Any, name: Callable[[object], str]) -> Iterator[dict[str, Any]]:
     """The lines to show for the whole file, and then for each column's largest groups."""
     for by, every in report.errors.fillna({"by": "", "group": ""}).groupby("by", sort=False):
         errors = every.nlargest(GROUPS_SHOWN, "rows").sort_index()
@@ -99,7 +96,7 @@ def _sections(report: "Report", name: Callable[[object], str]) -> Iterator[dict[
         }
 
 
-def _render(template: str, report: "Report", name: Callable[[object], str], **more: Any) -> str:
+def _render(template: str, report: Any, name: Callable[[object], str], **more: Any) -> str:
     shown = {"prose": prose(report, name), "sections": list(_sections(report, name))}
     return _TEMPLATES.get_template(template).render(_facts(report, name), **shown, **more)
 
@@ -110,12 +107,12 @@ def _table(headings: list[str], lines: list[list[str]]) -> str:
     )
 
 
-def markdown(report: "Report") -> str:
+def markdown(report: Any) -> str:
     """The report for a terminal."""
     return _render("report.md", report, _escaped, tabulated=_table)
 
 
-def html(report: "Report", is_page: bool) -> str:
+def html(report: Any, is_page: bool) -> str:
     """The report with its figures: a page that loads nothing, or a part of a notebook."""
     return _render("report.html", report, _visible, is_page=is_page).lstrip()
 
