@@ -204,7 +204,7 @@ def test_an_input_is_never_written_over_under_another_name(tmp_path):
     (source := tmp_path / "in.csv").write_text("kept")
     (tmp_path / "link.csv").symlink_to(source)
     with pytest.raises(UserError, match="is an input"):
-        tables.write(pd.DataFrame({"a": [1]}), tmp_path / "link.csv", [source])
+        tables.check_destination(tmp_path / "link.csv", [source])
     assert source.read_text() == "kept"
 
 
@@ -223,3 +223,10 @@ def test_one_familiar_word_does_not_make_a_row_the_header(tmp_path):
 
 def test_half_an_emoji_does_not_spoil_a_file(tmp_path):
     assert read(tmp_path, '{"text": "cut \\ud83d"}', "in.jsonl")["text"].item() == "cut ?"
+
+
+def test_a_frames_lists_and_time_zones_go_into_a_workbook_as_text(tmp_path):
+    frame = pd.DataFrame({"tags": [["a", "b"]], "at": pd.Timestamp("2020-01-02", tz="UTC")})
+    tables.write(frame, tmp_path / "out.xlsx")
+    cells = tables.read(tmp_path / "out.xlsx", []).iloc[0].tolist()
+    assert cells == ['["a", "b"]', "2020-01-02 00:00:00+00:00"]

@@ -88,9 +88,7 @@ _CLASSROOM = paths.DATA / "classroom.csv"
 
 def describe(name: str, split: str = "test") -> Dataset:
     """The entry for a dataset, or for a user's file, that has this split."""
-    if own.is_file(name):
-        found = _own(name)
-    elif not (found := CATALOGUE.get(name)):  # type: ignore[assignment]
+    if (found := _own(name) if own.is_file(name) else CATALOGUE.get(name)) is None:
         known = ", ".join(CATALOGUE)
         raise UserError(f"There is no dataset {name!r}: name a file, or choose from {known}.")
     if split not in found.files:

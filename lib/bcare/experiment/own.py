@@ -1,13 +1,13 @@
 """A user's file in the study: as a dataset, or as predictions on a benchmark."""
 
 import functools
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from bcare import paths
 from bcare.errors import UserError
 from bcare.files import columns, prediction_file, tables
 from bcare.files.labels import LabelSet, stance
@@ -62,7 +62,7 @@ def _read(path: Path, *stamp: int) -> File:
     roles = columns.roles(table, {}, further)
     named = list(dict.fromkeys(filter(None, [roles.get("prediction"), *further])))
     layout = Layout(_labels(table, roles), predictions=named, keep_unlabelled=True)
-    needs = ["target", "text", *["gold"] * ("gold" in roles)]
+    needs = ["target", "text", "gold"] if "gold" in roles else ["target", "text"]
     given = prediction_file.read(path, layout, needs, needs_prediction=False)
     spelt = {name: given.labels.stances.get(name, name.upper()) for name in given.labels.names}
     rows = given.tidy[["target", "text"]].assign(
@@ -80,8 +80,7 @@ def _read(path: Path, *stamp: int) -> File:
         predicted[named[0]][[f"p_{name}" for name in lower]] = given.probabilities
     if named:
         predicted[named[0]] = predicted[named[0]].assign(**_scores(given, rows["split"] == "test"))
-    digest = hashlib.sha256(path.read_bytes()).hexdigest()
-    return File(tuple(spelt.values()), given.labels, digest, rows, predicted)
+    return File(tuple(spelt.values()), given.labels, paths.checksum(path), rows, predicted)
 
 
 def _labels(table: pd.DataFrame, roles: dict[str, str]) -> list[str]:
@@ -109,6 +108,5 @@ def _scores(given: Predictions, is_tested: pd.Series) -> dict[str, pd.Series]:
         kind, _, name = str(header).partition("_")
         if kind.lower() == "risk" and name and name not in given.table:
             values = found[name + MARK] = tables.numbers(cells)
-            cure = "score the row, or write inf so that it is reviewed first"
-            tables.refuse(cells, values.isna() & is_tested, cure)
+            tables.refuse(cells, values.isna() & is_tested, tables.UNSCORED)
     return found

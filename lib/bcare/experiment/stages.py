@@ -122,9 +122,8 @@ def centred(
     study: Study, stage: Stage, dataset: str, table: pd.DataFrame, columns: Sequence[str]
 ) -> Floats:
     """Some columns of a stage's table for one dataset, each minus its `leaning`."""
-    return np.asarray(
-        table.reindex(columns=columns) - leaning(study, stage, dataset)[list(columns)]
-    )
+    usual = leaning(study, stage, dataset)[list(columns)]
+    return np.asarray(table.reindex(columns=columns) - usual)
 
 
 def showing(study: Study, stage_for: Callable[[str], Stage], shown: pd.DataFrame) -> pd.DataFrame:

@@ -67,8 +67,8 @@ class Predictions:
 
     `tidy` has `id`, `target`, `text`, `prediction` and `gold`, with "" where the file has none, and
     `headers` says where each came from. `others` holds further prediction columns. `evidence` and
-    `probabilities` have shape (n, k), if given, with NaN in the rows that lack them. `rated_by`
-    names each row's verifier, where that is known. `notes` are things that the user should be told.
+    `probabilities` have shape (n, k), if given, with NaN in the rows that lack them. `verifiers`
+    names whoever rated each row, or has "". `notes` are things that the user should be told.
     If the source was a data frame, `frame` has its rows with their own index and types.
     """
 
@@ -77,17 +77,12 @@ class Predictions:
     labels: LabelSet
     headers: Mapping[str, str]
     others: pd.DataFrame
-    evidence: Floats | None = None
-    probabilities: Floats | None = None
-    sources: tuple[Path, ...] = ()
-    notes: tuple[str, ...] = ()
-    rated_by: np.ndarray | None = None
-    frame: pd.DataFrame | None = None
-
-    @property
-    def verifiers(self) -> np.ndarray:
-        """Each row's verifier, or ""."""
-        return np.full(len(self.tidy), "", object) if self.rated_by is None else self.rated_by
+    evidence: Floats | None
+    probabilities: Floats | None
+    verifiers: np.ndarray
+    sources: tuple[Path, ...]
+    notes: tuple[str, ...]
+    frame: pd.DataFrame | None
 
     @property
     def predicted(self) -> np.ndarray:
@@ -175,12 +170,12 @@ def read(
     _check_guesses(table, headers, labels, layout, needs)
     if layout.target:
         table, headers = _with_target(table, headers, layout.target)
-    values = columns.evidence(table, labels) if evidence is None else None
     needs = {*needs, "prediction"} if needs_prediction else {*needs}
     if evidence is not None:
         needs.add("id")
-    is_verified = "verifiable" in needs and values is None and evidence is None
-    _require(table, headers, needs | {"target", "text"} if is_verified else needs, source)
+    elif (values := columns.evidence(table, labels)) is None and "verifiable" in needs:
+        _require(table, headers, needs | {"target", "text"}, source)
+    _require(table, headers, needs, source)
     # A ranked file has such rows only if they were kept.
     keeps = layout.keep_unlabelled or ("flag" in table and table.flag.str.contains(NO_LABEL).any())
     tidy = _tidy(table, headers, labels, needs, keeps)
@@ -189,7 +184,7 @@ def read(
     if (probabilities := _probabilities(table, headers, tidy, labels, layout)) is None:
         headers.pop("confidence", None)
     taken = [] if ranked_with is not None else _columns_taken(table, headers, others, labels)
-    rater = columns.matching(rated, [columns.RATED_BY], "verifier")
+    rater = columns.matching(rated, [columns.RATED_BY], "verifier") if values is not None else ""
     return Predictions(
         table,
         tidy,
@@ -198,9 +193,9 @@ def read(
         pd.DataFrame({x: _predicted(table[x], labels, keeps) for x in others}, index=table.index),
         values,
         probabilities,
+        spaced(rated[rater]).to_numpy(object) if rater else np.full(len(table), "", object),
         tuple(Path(x).expanduser() for x in (source, evidence) if isinstance(x, Path | str)),
         (*taken, *_odd_cells(table, headers, tidy, labels)),
-        spaced(rated[rater]).to_numpy(dtype=object) if rater and values is not None else None,
         frame,
     )
 

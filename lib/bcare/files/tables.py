@@ -33,6 +33,7 @@ SHEET_ROWS, CELL_CHARACTERS = 1_048_575, 32_767
 _NUMBER = r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?"
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _ESCAPE = re.compile("_(?=x[0-9A-Fa-f]{4}_)")  # what a workbook would read as a character's code
+UNSCORED = "score the row, or write inf so that it is reviewed first"
 
 Rows = Iterable[Sequence[str]]
 Source: TypeAlias = Path | str | pd.DataFrame
@@ -101,7 +102,7 @@ def read(source: Source, expect: Collection[str], encoding: str = "utf-8") -> pd
     title above it. A file with an unfamiliar suffix is read as delimited text.
     """
     if isinstance(source, pd.DataFrame):
-        return _trimmed(_as_text(source), source, keeps_rows=True)
+        return _trimmed(_as_text(source), source)
     (table,) = _read(source, expect, encoding, whole=False).values()
     return _trimmed(table, source)
 
@@ -152,9 +153,9 @@ def _read(
     return {"": table}
 
 
-def _trimmed(table: pd.DataFrame, source: Source, keeps_rows: bool = False) -> pd.DataFrame:
-    """A table without blank rows and unnamed empty columns, and with distinct column names."""
-    columns, is_filled = {}, pd.Series(keeps_rows, index=table.index)
+def _trimmed(table: pd.DataFrame, source: Source) -> pd.DataFrame:
+    """A table with distinct column names, and no unnamed empty column. A file loses blank rows."""
+    columns, is_filled = {}, pd.Series(isinstance(source, pd.DataFrame), index=table.index)
     for position, (header, cells) in enumerate(table.items(), 1):
         name, filled = " ".join(str(header).split()), cells.str.strip() != ""
         if name in columns:
@@ -395,14 +396,15 @@ def check_size(frame: pd.DataFrame, suffix: str) -> None:
         )
 
 
-def write(frame: pd.DataFrame, path: Path | str | None, sources: Iterable[Path | str] = ()) -> None:
+def write(frame: pd.DataFrame, path: Path | str | None) -> None:
     """Write a frame in the format of the path's suffix. With no path, CSV to standard output."""
     if path is None:
         sys.stdout.flush()
         _write_delimited(frame, sys.stdout.buffer, ",", "utf-8")
         sys.stdout.buffer.flush()
         return
-    path = check_destination(path, sources)
+    path = check_destination(path)
+    check_size(frame, path.suffix)
     with paths.writing(path) as draft:
         match path.suffix.lower():
             case ".xlsx":
@@ -437,12 +439,13 @@ def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
     from openpyxl import Workbook
     from openpyxl.cell.cell import WriteOnlyCell
 
-    check_size(frame, ".xlsx")
     book = Workbook(write_only=True)
     sheet = book.create_sheet("bcare")
     sheet.freeze_panes = "A2"
 
     def cell(value: Any) -> Any:
+        if not pd.api.types.is_scalar(value) or getattr(value, "tzinfo", None):
+            value = _text(value)  # a workbook has no lists and no time zones
         if pd.isna(value) or value == "":
             return None
         if not isinstance(value, str) and value not in (math.inf, -math.inf):

@@ -134,12 +134,8 @@ def _scored(examples: pd.DataFrame, table: pd.DataFrame) -> pd.DataFrame:
     p = table.filter(regex="^p_")
     known = p.notna().any(axis=1)
     prediction = p.fillna(-1).idxmax(axis=1).str.removeprefix("p_").str.upper().where(known, "")
-    flags = table[["truncated", "failure"]]
-    return (
-        p.round(9)
-        .assign(prediction=prediction, is_error=prediction != examples["gold"])
-        .join(flags)
-    )
+    judged = p.round(9).assign(prediction=prediction, is_error=prediction != examples["gold"])
+    return judged.join(table[["truncated", "failure"]])
 
 
 def _top(study: Study, examples: pd.DataFrame, ask: Ask) -> pd.DataFrame:

@@ -37,7 +37,6 @@ def evidence(rows: pd.DataFrame, condition: str = "blind", split: str = "test") 
     found = keys.merge(table, on=["dataset", "row"], suffixes=("", "_rated"), validate="one_to_one")
     if "text_check_rated" in found and (found["text_check"] != found["text_check_rated"]).any():
         raise UserError("The large verifier rated other texts than these rows hold: restore data/.")
-    shown = "|shown_prediction" if condition == "aware" else ""
-    return found.filter(regex=f"^(dataset|row|evidence_.*{shown})$").assign(
-        truncated=False, failure=""
-    )
+    names = ["dataset", "row", *found.filter(regex="^evidence_")]
+    kept = [*names, "shown_prediction"] if condition == "aware" else names
+    return found[kept].assign(truncated=False, failure="")

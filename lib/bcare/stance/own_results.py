@@ -94,14 +94,11 @@ def with_methods(frame: pd.DataFrame, methods: Sequence[str | Callable[..., Any]
         for _, rows in frame.groupby(list(frame.filter(items=["verifier", "dataset", "model"]))):
             p = frames.arrays(rows, "p")[0]
             risk = method(*frames.arrays(rows), None if np.isnan(p).all() else p)
-            if risk is not None and np.shape(risk) != (len(rows),):
-                raise UserError(
-                    f"{method.__name__} must give one risk per row, not {np.shape(risk)}."
-                )
-            if risk is not None:
-                frame.loc[rows.index, column] = np.where(
-                    np.isnan(risk), np.inf, scores.rounded(risk)
-                )
+            if risk is None:
+                continue
+            if (shape := np.shape(risk)) != (len(rows),):
+                raise UserError(f"{method.__name__} must give one risk per row, not {shape}.")
+            frame.loc[rows.index, column] = np.where(np.isnan(risk), np.inf, scores.rounded(risk))
     return frame
 
 

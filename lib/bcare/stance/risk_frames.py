@@ -40,10 +40,8 @@ def predictions(study: Study, base_models: Sequence[str]) -> pd.DataFrame:
             kind = "supervised" if model in classifiers.SUPERVISED else "LLM"
             named = rows.assign(model=models.short_name(model), family=kind)
             parts.append(named.merge(study.run(classifiers.prediction(study, model))))
-    if (
-        not parts
-        or (frame := pd.concat(parts, ignore_index=True)).duplicated([*KEY, "model"]).any()
-    ):
+    frame = pd.concat(parts, ignore_index=True) if parts else None
+    if frame is None or frame.duplicated([*KEY, "model"]).any():
         raise UserError("models must list one or more base models with different names.")
     has_failed = (frame["prediction"] == "").groupby([frame[key] for key in KEY]).transform("any")
     if len(frame) and has_failed.all():
@@ -80,9 +78,6 @@ def load(study: Study, base_models: Sequence[str], verifier: str) -> pd.DataFram
     The column `verifier` holds their short names.
     """
     frame = predictions(study, base_models)
-    return pd.concat(
-        with_evidence(frame, evidence.profiles(study, each)).assign(
-            verifier=models.short_name(each)
-        )
-        for each in verifiers(study, verifier)
-    ).reset_index(drop=True)
+    rated = {name: evidence.profiles(study, name) for name in verifiers(study, verifier)}
+    parts = [with_evidence(frame, rated[x]).assign(verifier=models.short_name(x)) for x in rated]
+    return pd.concat(parts, ignore_index=True)

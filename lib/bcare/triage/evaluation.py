@@ -59,9 +59,11 @@ def evaluate(
                 "A review's own order is measured: leave out --plot, --score, --against, --by."
             )
         return _of_review(_outcome(data).sample(), draws, level, seed)
-    ranked = _labelled(data, reading, evaluate, needs_risk=not names)
-    known = ranked.take(np.flatnonzero((ranked.tidy["gold"] != "") & (ranked.predicted >= 0)))
-    rows, whole = len(known.tidy), len(ranked.tidy)
+    ranked, is_known = _labelled(data, reading, evaluate, needs_risk=not names)
+    known = ranked.take(np.flatnonzero(is_known))
+    if (rows := len(known.tidy)) < (whole := len(ranked.tidy)):
+        few = f"Only {rows:,} of {whole:,} rows have a gold label."
+        tell([f"{few} The result holds for the whole file only if those were drawn at random."])
     if not rivals and draws * rows > MOST_DRAWS:
         raise UserError(f"For {rows:,} rows, --resamples may be {MOST_DRAWS // rows:,} at most.")
     own = [name for name in ("risk", "priority") if name in known.headers]
@@ -110,7 +112,7 @@ def learn(data: Any, *, out: str | Path | None = None, **reading: Any) -> error_
         outcome = _outcome(data)
         model, truth = outcome.model, outcome.truth
     else:
-        given = _labelled(data, reading, learn, needs_risk=False)
+        given, _ = _labelled(data, reading, learn, needs_risk=False)
         model, truth = given.model(), given.labels.indices(given.tidy["gold"])
     if model.evidence is None and model.probabilities is None:
         raise UserError("There is no evidence to learn from: get it with `bcare rank`.")
@@ -133,8 +135,10 @@ def _outcome(review: Any) -> Any:
     return outcome
 
 
-def _labelled(data: Any, reading: dict[str, Any], caller: Any, needs_risk: bool) -> Predictions:
-    """A table with some gold labels that can stand for the rest."""
+def _labelled(
+    data: Any, reading: dict[str, Any], caller: Any, needs_risk: bool
+) -> tuple[Predictions, pd.Series]:
+    """A table with some gold labels that can stand for the rest, and which rows have them."""
     source, reading = prediction_file.opened(data, reading, caller)
     given = reopening.read(source, Layout.parse(**reading), ["gold"], needs_risk)
     if given.headers["gold"] in ("corrected", "decision", "likeliest") and "stratum" in given.table:
@@ -142,13 +146,10 @@ def _labelled(data: Any, reading: dict[str, Any], caller: Any, needs_risk: bool)
             "A review's rows are not a random sample, and its unreviewed rows are not known to be "
             "right: name the review's folder in place of this file."
         )
-    if not (labelled := np.sum((given.tidy["gold"] != "") & (given.predicted >= 0))):
+    if not (is_known := (given.tidy["gold"] != "") & (given.predicted >= 0)).any():
         raise UserError("No row has a gold label: fill in some, drawn at random.")
     tell(given.notes)
-    if labelled < len(given.tidy) and caller is evaluate:
-        few = f"Only {labelled:,} of {len(given.tidy):,} rows have a gold label."
-        tell([f"{few} The result holds for the whole file only if those were drawn at random."])
-    return given
+    return given, is_known
 
 
 def _score(given: Predictions, name: str) -> pd.Series:
@@ -162,7 +163,7 @@ def _score(given: Predictions, name: str) -> pd.Series:
         values = given.tidy[name]
     elif header := own or columns.matching(given.table, [name], name):
         values = tables.numbers(given.table[header])
-        tables.refuse(given.table[header], values.isna(), reopening.UNSCORED)
+        tables.refuse(given.table[header], values.isna(), tables.UNSCORED)
     elif kind in ("entropy", "msp") and given.probabilities is not None:
         values = scores.rounded(getattr(scores, kind)(given.probabilities))
     elif kind == "bcare" and given.evidence is not None:

@@ -85,18 +85,17 @@ def rank(
     if second_verifier:
         count = ordering.budget_size(len(given.table), second_budget or "10%")
         steps.append((second_verifier, partial(_at_edge, size, count, by, seed)))
-    raters = [Verifier(name, given.labels, scale, prompt_style, max_calls) for name, _ in steps]
+    turns = {Verifier(x, given.labels, scale, prompt_style, max_calls): marks for x, marks in steps}
     if isinstance(by, error_model.ErrorModel):
-        notes += _check_saved(by, given, raters)
+        notes += _check_saved(by, given, list(turns))
     tell(notes)
-    for rater, (_, marks) in zip(raters, steps, strict=True):
-        tell([_forecast(given, rater, marks(given))])
+    tell(_forecast(given, rater, marks(given)) for rater, marks in turns.items())
     if dry_run:
         tell([f"The {len(given.table):,} rows are valid."])
         return given.table[:0]
 
     flags = np.full(len(given.table), "", object)
-    for rater, (_, marks) in zip(raters, steps, strict=True):
+    for rater, marks in turns.items():
         given, flags = _rate(given, rater, marks(given), flags)
     added = ordering.results(given, size, by, seed, flags)
     ranked = ordering.table(given, added)
@@ -191,7 +190,7 @@ def _rate(
     flags[sent] = said
     kept = sent[failed & given.is_rated[sent]]
     flags[kept] = "second verifier: " + flags[kept]
-    return replace(given, evidence=evidence, rated_by=names), flags
+    return replace(given, evidence=evidence, verifiers=names), flags
 
 
 def _check_probabilities(given: Predictions) -> list[str]:

@@ -12,7 +12,6 @@ from bcare.files.prediction_file import Layout, Predictions
 from bcare.files.tables import Source
 from bcare.triage import ordering
 
-UNSCORED = "score the row, or write inf so that it is reviewed first"
 # Spreadsheets write True in their own language.
 _YES = ("true", "1", "yes", "x", "wahr", "vrai", "verdadero")
 
@@ -41,7 +40,7 @@ def read(
         raise UserError(f"{tables.title(file)} has no 'risk' column: rank it with `bcare rank`.")
     scored = cells["priority" if "priority" in headers else "risk"]
     risk, priority, rank = map(tables.numbers, (cells["risk"], scored, cells["rank"]))
-    tables.refuse(scored, priority.isna(), UNSCORED)
+    tables.refuse(scored, priority.isna(), tables.UNSCORED)
     order = np.lexsort([rank, -priority]) if rank.any() else ordering.order(given, priority, 0)
     tidy = given.tidy.assign(
         risk=risk,
