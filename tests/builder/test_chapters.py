@@ -12,8 +12,13 @@ from bcare.chapter import exercises, parameters
 
 pytestmark = pytest.mark.full
 CHEAPER = {"resamples": 200, "repeats": 20, "label_draws": 2}
-# Between them, these chapters run every model stage.
+# Between them, these chapters run every model stage that the classroom sample allows.
 LIVE = ("02", "03", "05", "12", "13", "14", "18")
+STAGES = {
+    *("classification", "greedy", "tfidf", "evidence", "aware_evidence", "direct_evidence"),
+    *("samples", "meanings", "p_true", "self_verification", "entailment", "profiles", "corrector"),
+    *("qa_answers", "qa_samples", "qa_meanings", "qa_self_reports", "qa_forecasts", "qa_verdicts"),
+}
 
 
 def solved_with_each_cell_twice(path):
@@ -63,4 +68,4 @@ def test_the_live_profile_runs_real_models(tmp_path, monkeypatch):
     results = running.execute_all(chosen, tmp_path / "live", jobs=1)
     computed = {path.parent.name for path in paths.work().glob("tables/*/*.json")}
     assert len(results) == len(LIVE)
-    assert {"classification", "evidence"} <= computed
+    assert computed >= STAGES

@@ -41,7 +41,9 @@ def test_a_chapters_exercises_can_be_checked_and_it_needs_none_of_them(path):
     prose, solved = source(whole.cells, "markdown"), exercises.solutions(path)
     asked = [found[3] for found in exercises.EXERCISE.finditer(prose)]
     assert re.findall(r"\{exercise\}.*\n:label: (\S+)", prose) == list(solved)
-    assert 1 <= len(asked) == len(solved) and all("`answer`" in each for each in asked)
+    assert 1 <= len(asked) == len(solved) and all(
+        re.search("`answer`|answer =", each) for each in asked
+    )
 
     nbformat.validate(student)
     assert not re.search(r"\{(solution|exercise)", source(student.cells, "markdown"))
