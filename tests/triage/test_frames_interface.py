@@ -110,3 +110,15 @@ def test_a_datasets_class_labels_give_the_labels(frame):
     ranked = bcare.rank(data)
     assert ranked["text"].tolist() == bcare.rank(frame, labels=CODES)["text"].tolist()
     assert bcare.evaluate(ranked, resamples=0)["n"][0] == 200
+
+
+def test_unrated_rows_do_not_drag_the_risk_below_the_confidence_that_left_them_unrated():
+    generator = np.random.default_rng(0)
+    confidence = generator.uniform(0.5, 1, 400)
+    is_wrong = generator.random(400) > confidence
+    frame = pd.DataFrame({"prediction": "FAVOR", "confidence": confidence})
+    frame["gold"] = np.where(is_wrong, "AGAINST", "FAVOR")
+    frame["evidence_against"] = np.where(confidence < 0.6, 3.0 * is_wrong, np.nan)
+    frame["evidence_favor"] = 3 - frame["evidence_against"]
+    found = bcare.evaluate(bcare.rank(frame), resamples=0).set_index(["score", "metric"])
+    assert found.loc[("risk", "AUROC"), "estimate"] > roc_auc_score(is_wrong, -confidence)

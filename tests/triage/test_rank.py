@@ -152,10 +152,10 @@ def test_a_row_without_evidence_is_flagged_and_ranked_by_what_else_is_known(run,
     assert (sure["flag"], sure["risk"], sure["suggested"]) == ("no evidence", "", "")
     assert 1 < unsure["rank"] < 100 < sure["rank"] and "--rate-all): 2 of the rows" in run.said
     result = json.loads(run(ranked, "--json", "--resamples", "0", command="evaluate"))
-    last = pd.to_numeric(ranked["risk"]).fillna(-9)
-    wrong = ranked["prediction"] != ranked["gold"]
-    assert result["auroc"] == pytest.approx(roc_auc_score(wrong, last))
     assert "2 labelled rows lack 'risk'" in run.said
+    by_risk = run(frame, "--ranker", "bcare")
+    wrong = by_risk["prediction"] != by_risk["gold"]
+    assert result["auroc"] == pytest.approx(roc_auc_score(wrong, by_risk["priority"].astype(float)))
     run(ranked, "--out", "model.json", command="learn")
     assert "from 200 rows" in run.said
     assert len(prediction_file.read_rated(ranked).tidy) == 199  # what `bcare distil` takes

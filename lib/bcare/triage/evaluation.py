@@ -155,7 +155,7 @@ def _labelled(
 def _score(given: Predictions, name: str) -> pd.Series:
     """The score `name`: the column `risk_<name>` or `<name>`, or "bcare", "entropy" or "msp".
 
-    Rows that bcare left without it come last, as in a sort. If all are such, it is NaN.
+    Rows that bcare left without it are placed as in a queue. If all are such, it is NaN.
     """
     kind = tables.key(name)
     own = columns.matching(given.table, [f"risk_{name}"], name)
@@ -175,8 +175,8 @@ def _score(given: Predictions, name: str) -> pd.Series:
         )
     values = pd.Series(values, given.tidy.index)
     if 0 < (lacking := values.isna().sum()) < len(values):
-        tell([f"{lacking:,} labelled rows lack {name!r}, and come last by it (see --rate-all)."])
-        return values.fillna(-np.inf)
+        tell([f"{lacking:,} labelled rows lack {name!r}, and are placed by what else is known."])
+        values[:] = ordering.filled(values.to_numpy(), given.model().wrong())
     return values
 
 

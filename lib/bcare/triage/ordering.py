@@ -62,11 +62,7 @@ def risk(given: Predictions) -> Floats:
 
 
 def priority(given: Predictions, ranker: Ranker = "combined") -> Floats:
-    """Each row's score under a ranker.
-
-    A row that the ranker cannot score, as for want of evidence, goes among the rows that are as
-    likely to be wrong.
-    """
+    """Each row's score under a ranker, `filled` where it has none, as for want of evidence."""
     model = given.model()
     wrong = model.wrong()
     if isinstance(ranker, ErrorModel):
@@ -80,9 +76,14 @@ def priority(given: Predictions, ranker: Ranker = "combined") -> Floats:
         score = scores.entropy(given.probabilities)
     else:
         score = risk(given) if ranker == "bcare" else wrong
+    return np.where(given.predicted < 0, np.inf, scores.rounded(filled(score, wrong)))
+
+
+def filled(score: Floats, wrong: Floats) -> Floats:
+    """A score with no gap: a row that lacks it goes among the rows that are as likely `wrong`."""
     known = np.isfinite(score)
     alike = np.interp(wrong, np.sort(wrong[known]), np.sort(score[known])) if known.any() else wrong
-    return np.where(given.predicted < 0, np.inf, scores.rounded(np.where(known, score, alike)))
+    return np.where(np.isnan(score), alike, score)
 
 
 def ranker_of(ranked: Predictions) -> str:
