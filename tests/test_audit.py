@@ -124,13 +124,13 @@ def test_plan_forecasts_simulated_reviews():
 
 
 def test_plan_gives_the_widest_range_for_a_share():
-    plan = audit.plan(10**6, 300, error_rate=0.2, auroc=0.75, shares=[0.25, 1])
+    plan = audit.plan(10**6, 300, error_rate=0.2, auroc=0.75).query("audited in [75, 300]")
     exact = [binomtest(rows // 2, rows).proportion_ci(method="exact") for rows in (75, 300)]
     assert plan["share_width"].tolist() == pytest.approx([x.high - x.low for x in exact], abs=1e-3)
 
 
 def test_plan_by_hand():
-    plan = audit.plan(4, 2, probabilities=[0.9, 0.6, 0.3, 0], shares=[0, 0.5, 1])
+    plan = audit.plan(4, 2, probabilities=[0.9, 0.6, 0.3, 0])
     assert plan["errors_fixed"].tolist() == pytest.approx([1.5, 1.2, 0.9])
     assert plan["errors_left"].tolist() == pytest.approx([0.3, 0.6, 0.9])
     assert plan["clean_bound"].tolist() == pytest.approx([1, 2 / 3, 0.5])
@@ -146,7 +146,6 @@ def test_plan_by_hand():
         ({"auroc": 1.2}, "(?i)auroc must.*not 1.2"),
         ({"error_rate": 20}, "rate must.*not 20"),
         ({"budget": 0.2}, "whole rows, not 0.2"),
-        ({"shares": [25]}, "audit's share"),
         ({"level": 95}, "level must.*not 95"),
         ({"probabilities": [0.1] * 10}, "Give either"),
         ({"probabilities": [0.1] * 9, "auroc": None, "error_rate": None}, "Give 10 error"),

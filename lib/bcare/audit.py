@@ -5,7 +5,7 @@
 
 import bisect
 import math
-from collections.abc import Sequence, Sized
+from collections.abc import Sized
 
 import numpy as np
 import pandas as pd
@@ -97,8 +97,6 @@ def rows_needed(
     The audit so far has `errors` in `audited` rows, and the new rows are taken to be wrong at
     `rate`. None if even auditing every row would not do it.
     """
-    check_share("bound", bound, 0.05)
-    check_share("level", level, 0.95)
     too_many = math.floor(bound * rows + 1e-9) + 1
 
     def is_enough(more: int) -> bool:
@@ -131,7 +129,6 @@ def plan(
     probabilities: ArrayLike | None = None,
     error_rate: float | None = None,
     auroc: float | None = None,
-    shares: Sequence[float] = SHARES,
     level: float = 0.95,
 ) -> pd.DataFrame:
     """What each split of `budget` rows is expected to buy: a line per `audit_share`.
@@ -147,8 +144,6 @@ def plan(
     check_share("level", level, 0.95)
     if min(size, budget) < 1 or budget != int(budget):
         raise UserError(f"A plan needs rows, and a budget of 1 or more whole rows, not {budget}.")
-    if not all(0 <= share <= 1 for share in shares):
-        raise UserError("The audit's share of the budget must lie from 0 to 1, such as 0.25.")
     if probabilities is None and error_rate is not None and auroc is not None:
         chances = assumed_probabilities(size, error_rate, auroc)
         assumption = f"an error rate of {100 * error_rate:.3g}% and an AUROC of {auroc:.3g}"
@@ -161,7 +156,7 @@ def plan(
         raise UserError("Give either each row's error probability, or an error rate and an AUROC.")
 
     budget = min(int(budget), size)
-    audited = np.unique([round(share * budget) for share in shares]).astype(np.int64)
+    audited = np.unique([round(share * budget) for share in SHARES]).astype(np.int64)
     riskiest, tail = budget - audited, (1 - level) / 2
     below, divisor = size - riskiest, np.maximum(size - riskiest, 1)
     wrong_below = np.r_[np.cumsum(chances[::-1])[::-1], 0][riskiest]

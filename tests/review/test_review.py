@@ -17,7 +17,7 @@ from bcare.commands import cli
 from bcare.errors import UserError
 from bcare.files import tables
 from bcare.review.folder import Review, queue
-from bcare.review.widget import keys
+from bcare.review.panel import keys
 from bcare.triage import reopening
 from reviewing import AWKWARD, Window, sample_file, sheet
 

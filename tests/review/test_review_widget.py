@@ -91,14 +91,14 @@ def test_a_review_in_jupyterlab(page, lab, review, tmp_path):
 
     run_notebook(page, lab)
     shows(1)
-    assert "prediction is" not in str(frames) and review.items[1].target in str(frames)
+    assert "The prediction is" not in str(frames) and review.items[1].target in str(frames)
 
     # In a notebook, A adds a cell and 1 makes a heading. Here they are labels.
     panel.locator(".bcare-text").click()
     press("a", then=2)
     assert review.logged() == {1: "AGAINST"}
     expect(panel.get_by_role("status")).to_contain_text(f"is {review.items[1].prediction}")
-    assert "prediction is" in str(frames)
+    assert "The prediction is" in str(frames)
     press("1", then=3)
     press("Control+z", then=2)
     # These would cut, delete and convert the cell, and move on to where A adds another.

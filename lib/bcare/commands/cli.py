@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from bcare.commands import book, rank, report, review, verifiers
+from bcare.commands import book, rank, review, verifiers
 from bcare.errors import UserError
 from bcare.inference.backends import sharding
 
@@ -18,7 +18,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    for module in (rank, review, report, verifiers, book):
+    for module in (rank, review, verifiers, book):
         module.add(commands)
     return parser
 

@@ -305,9 +305,9 @@ class Review:
         return words if items == self.budget else f"{words} Its queue has {items:,} items."
 
     def _repr_mimebundle_(self, **options: Any) -> Any:
-        from bcare.review.widget import Reviewer
+        from bcare.review.panel import Panel
 
-        return Reviewer(self)._repr_mimebundle_(**options)
+        return Panel(self)._repr_mimebundle_(**options)
 
     def named(self, reviewer: str | None) -> str:
         """A reviewer's name as the team spells it."""

@@ -79,16 +79,16 @@ class Store:
             raise UserError(f"{self.folder} is a file: name a folder for the review.")
         self.home.mkdir(parents=True, exist_ok=True)
         with self.lock:
-            if self.review and not is_same:
-                for name in filter(self.has, (*self.manifest()["files"], *RECORDS)):
-                    os.renames(self.home / name, self.home / EARLIER / self.review / name)
+            if is_same and manifest["review"] != self.review:
+                raise UserError(f"{self.folder / PLAN} is missing: restore it from a copy.")
             if not is_same:
+                older = (*self.manifest()["files"], *RECORDS) if self.review else ()
+                for name in filter(self.has, older):
+                    os.renames(self.home / name, self.home / EARLIER / self.review / name)
                 if taken := next(filter(self.has, RECORDS), ""):
                     raise UserError(f"{self.folder / taken} is in the way: choose another folder.")
                 # The manifest goes first, so that running again after a crash completes the folder.
                 paths.replace(self.home / MANIFEST, versioned.dumps(FORMAT, manifest))
-            elif manifest["review"] != self.review:
-                raise UserError(f"{self.folder / PLAN} is missing: restore it from a copy.")
             self.review = manifest["review"]
             self.save(PLAN, plan)
 
