@@ -101,7 +101,7 @@ PLAN = (
     Part("trump", [_LAPTOP], evidence.profiles, 707, ["semeval_trump"]),
     Part("compact_examples", _COMPACT, evidence.profiles, 150, ["classroom"]),
     Part("compact_dev", _COMPACT, evidence.profiles, 400, split="dev"),
-    Part("held_out", _COMPACT, evidence.profiles, 1000, datasets.HELD_OUT),
+    Part("held_out", ["compact-large"], evidence.profiles, 1000, datasets.HELD_OUT),
     _Trained("held_out_bases", [_TFIDF, fine_tuned.NAME], _predictions, 1000, datasets.HELD_OUT),
     Part("compact", _COMPACT, evidence.profiles),
     Part("adapted", ["compact"], lambda study, x: study.run(verifier_study.adapted(study, x))),
