@@ -12,7 +12,10 @@ ENTRIES = re.findall(r"auto\w+:: (\S+)(?:\n +:members: (.*))?", PAGE)
 
 
 def test_the_page_has_the_whole_interface():
-    assert {name.removeprefix("bcare.") for name, _ in ENTRIES} == {*bcare.__all__, "review.report.Report"}
+    assert {name.removeprefix("bcare.") for name, _ in ENTRIES} == {
+        *bcare.__all__,
+        "review.report.Report",
+    }
 
 
 def test_every_function_on_it_has_an_example_that_is_right(tmp_path, monkeypatch):

@@ -9,9 +9,10 @@ import pytest
 
 from bcare import compare, metrics, paths
 from bcare.builder.study_plan import PLAN
-from bcare.experiment import datasets, table_store
+from bcare.experiment import datasets, frames, table_store
 from bcare.experiment.study import Study
 from bcare.inference.verifier import Verifier
+from bcare.label_model import LabelModel
 from bcare.stance import classifiers, evidence, fine_tuned, large_verifier, risk_frames
 
 pytestmark = pytest.mark.slow
@@ -122,21 +123,24 @@ def test_tfidf_recomputes_within_0_01():
 
 
 def test_the_readmes_headline_is_that_of_the_record():
-    study, readme = Study(), (paths.HOME / "README.md").read_text(encoding="utf-8")
-    verifiers = [evidence.profiles(study, x) for x in (large_verifier.NAME, evidence.LAPTOP)]
-    verifiers += [evidence.profiles(study, "compact", "continuous")]
+    study, readme = Study(), " ".join((paths.HOME / "README.md").read_text("utf-8").split())
     competent = risk_frames.predictions(study, fine_tuned.SEEDS).query("dataset != 'vaccines'")
-    weaker = [risk_frames.predictions(study, x) for x in ([classifiers.TFIDF], risk_frames.LLMS)]
+    large = risk_frames.with_evidence(competent, evidence.profiles(study, large_verifier.NAME))
+    assert f"alone it finds {compare.measure(large, ['B-CARE'])['EC'].mean():.0%}" in readme
 
-    def means(predictions, profiles, method):
-        rows = risk_frames.with_evidence(predictions, profiles)
-        return compare.measure(rows, [method], 0.2).mean(numeric_only=True)
+    profiles = evidence.profiles(study, "compact-large", "continuous")
+    rows, found = risk_frames.with_evidence(competent.query("model == 'fine-tuned'"), profiles), []
+    for dataset, each in rows.groupby("dataset"):
+        (p, predicted), (rated, _) = frames.arrays(each, "p"), frames.arrays(each)
+        model = LabelModel(predicted, p, rated, "compact-large", labels=datasets.labels(dataset))
+        risks = model.wrong(), each["MSP"]
+        found.append([metrics.error_capture(each["is_error"], risk, 0.2) for risk in risks])
+    ours, own = np.mean(found, axis=0)
+    assert f"queue finds {ours:.0%}" in readme and f"confidence finds {own:.0%}" in readme
 
-    for predictions in (competent, *weaker):
-        row = [means(predictions, verifiers[0], "MSP")]
-        row += [means(predictions, each, "B-CARE") for each in verifiers]
-        cells = [f"{row[0]['error rate']:.0%}", *(f"{each['AUROC']:.3f}" for each in row)]
-        assert f"| {' | '.join(cells)} |" in readme
-    for method in ("B-CARE", "MSP"):
-        assert f"finds {means(competent, verifiers[0], method)['EC']:.0%}" in readme
+    curves = pd.concat(map(pd.read_csv, table_store.SHIPPED.glob("summaries/labels_left-*.csv")))
+    weak = curves.query("model == 'TF-IDF' and share == 0.05 and dataset in @study.datasets")
+    left = 100 * weak.groupby("method")["left"].mean()
+    assert f"leaves {left['Label model, likeliest wrong']:.0f} wrong" in readme
+    assert f"confidence leaves {left['Own confidence']:.0f}" in readme
     assert f"{len(study.rows()):,}" in readme
