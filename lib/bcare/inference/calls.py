@@ -156,7 +156,7 @@ def ask(model: Backend, requests: Sequence[Request], max_calls: int | None = Non
 
 def _is_whole(reply: Reply, request: Request) -> bool:
     answers = reply.get("logprobs" if isinstance(request, Score) else "texts")
-    return isinstance(answers, list) and "truncated" in reply
+    return isinstance(answers, list)
 
 
 def take_turn() -> None:
