@@ -128,7 +128,7 @@ class LabelModel:
         label = np.arange(len(self.labels))
         pairs = [f"target {each}: {name}" for each in targets for name in self.labels]
         # For each kind of weight: its values, the column that each goes in, and the prior means.
-        terms = {
+        terms: dict[str, tuple[Floats | float, np.ndarray | int, dict[str, float]]] = {
             "classifier": (classifier, 0, {"classifier": CLASSIFIER}),
             "evidence": (evidence, verifier[:, None], trust),
             "class": (1.0, label, {f"class {name}": 0.0 for name in self.labels}),

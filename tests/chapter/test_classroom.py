@@ -112,7 +112,7 @@ def test_the_lab_runs_in_jupyterlab_through_to_its_marks(lab, page, tmp_path):
     page.add_style_tag(content=".Toastify { display: none }")  # its question would cover links
     command("markdownviewer:open", path="README.md")
     follow("notebooks/00_quickstart.ipynb", re.compile(r"^0\. "))
-    tab().get_by_text("Exercise 0.1").wait_for(state="attached")
+    tab().locator("strong", has_text="Exercise 0.1").wait_for(state="attached")
     assert tab().locator(".jp-InputPlaceholder").count()  # hidden code is collapsed
     submissions = {("right", QUICKSTART): solve(QUICKSTART)}
     follow("notebooks/04_ranking_errors.ipynb", re.compile(r"^4\. "))
