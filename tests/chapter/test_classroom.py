@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 from unittest import mock
 
 import nbformat
@@ -64,8 +65,10 @@ def grades(tmp_path, submissions):
         place = course / "submitted" / student / chapter.stem / chapter.name
         paths.replace(place, nbformat.writes(notebook))
     steps = [[verb, name] for name in book.LAB for verb in ("generate_assignment", "autograde")]
+    # As in an activated environment: nbgrader calls `alembic` by name.
+    env = os.environ | {"PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]}
     for words in [*steps, ["export"]]:
-        subprocess.run([sys.executable, "-m", "nbgrader", *words], cwd=course, check=True)
+        subprocess.run([sys.executable, "-m", "nbgrader", *words], cwd=course, env=env, check=True)
     return pd.read_csv(course / "grades.csv").set_index(["student_id", "assignment"])
 
 
