@@ -37,7 +37,6 @@ def stored(work, statement, *values):
 def test_keys_are_those_in_users_caches(asked, key, work):
     calls.ask(Model(), [asked])
     assert stored(work, "SELECT substr(key, 1, 16) FROM replies") == [(key,)]
-    assert asked.key()[1].keys() == vars(asked).keys()
 
 
 @pytest.mark.parametrize("damage", [b'{"logprobs": [-1', b"\xff\xfe\x80", b"7", b"{}", None])

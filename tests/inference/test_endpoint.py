@@ -255,13 +255,14 @@ def test_concurrency_is_reached_and_not_passed_and_replies_keep_their_rows(serve
     def respond(body):
         if not room.acquire(blocking=False):
             return error(402, "too many at once")
-        together.wait()
+        if message(body) != "0":  # the first goes alone
+            together.wait()
         room.release()
         return completion(message(body))
 
     server.respond = respond
-    replies = ask(server, *(Generate(Prompt("", str(i), "")) for i in range(24)))
-    assert [reply["texts"] for reply in replies] == [[str(i)] for i in range(24)]
+    replies = ask(server, *(Generate(Prompt("", str(i), "")) for i in range(25)))
+    assert [reply["texts"] for reply in replies] == [[str(i)] for i in range(25)]
 
 
 def test_a_prompt_that_was_cut_silently_is_marked(server):

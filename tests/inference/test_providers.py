@@ -10,8 +10,7 @@ import pytest
 from bcare import UserError
 from bcare.commands import cli
 from bcare.experiment.datasets import LABELS
-from bcare.inference import calls, models, ratings
-from bcare.inference.cache import Cache, digest
+from bcare.inference import cache, calls, models, ratings
 from bcare.inference.calls import Generate, Prompt, Score
 from mock_server import RATING, MockServer, completion, error, message
 from mock_server import waits as waits
@@ -184,9 +183,8 @@ def test_a_slow_server_with_one_slot_is_sent_one_request_at_a_time(monkeypatch):
 
 def test_own_fields_are_sent_and_set_replies_apart_from_a_released_cache(monkeypatch):
     with MockServer(answer) as server:
-        released = digest([{"model": server.model}, "Generate", asdict(rate())])
-        with Cache() as cache:
-            cache.put({released: {"texts": ["as released"], "truncated": False}})
+        released = cache.digest([{"model": server.model}, "Generate", asdict(rate())])
+        cache.put({released: {"texts": ["as released"], "truncated": False}})
         assert ask(server.model, rate())[0]["texts"] == ["as released"]
         monkeypatch.setenv("BCARE_FIELDS", '{"reasoning_effort": "low", "temperature": null}')
         assert ask(server.model, rate())[0]["texts"] == [RATING]

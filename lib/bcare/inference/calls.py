@@ -3,16 +3,16 @@
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Protocol
 
 from filelock import FileLock
 from tqdm import tqdm
 
 from bcare.errors import UserError
-from bcare.inference.cache import Cache, digest
+from bcare.inference import cache
 
 Reply = dict[str, Any]
 TOKENS = ("prompt_tokens", "completion_tokens")
@@ -40,9 +40,6 @@ class Prompt:
     def message(self) -> str:
         return self.before + self.text + self.after
 
-    def key(self) -> dict[str, str]:
-        return {"before": self.before, "text": self.text, "after": self.after, "lead": self.lead}
-
 
 @dataclass(frozen=True)
 class Score:
@@ -56,8 +53,8 @@ class Score:
     options: tuple[str, ...]
 
     def key(self) -> tuple[str, dict[str, Any]]:
-        """What the cache knows it by. Users' caches hold these names, so they never change."""
-        return "Score", {"prompt": self.prompt.key(), "options": self.options}
+        """What caches and tables know it by. So this name and the fields' names never change."""
+        return "Score", asdict(self)
 
 
 @dataclass(frozen=True)
@@ -78,15 +75,7 @@ class Generate:
     schema: str | None = None
 
     def key(self) -> tuple[str, dict[str, Any]]:
-        return "Generate", {
-            "prompt": self.prompt.key(),
-            "max_tokens": self.max_tokens,
-            "temperature": self.temperature,
-            "top_p": self.top_p,
-            "samples": self.samples,
-            "seed": self.seed,
-            "schema": self.schema,
-        }
+        return "Generate", asdict(self)
 
 
 @dataclass(frozen=True)
@@ -99,7 +88,7 @@ class Trace(Generate):
     """
 
     def key(self) -> tuple[str, dict[str, Any]]:
-        return "Trace", super().key()[1]
+        return "Trace", asdict(self)
 
 
 Request = Score | Generate
@@ -132,31 +121,36 @@ def ask(model: Backend, requests: Sequence[Request], max_calls: int | None = Non
     Each batch is stored as it arrives, so an interrupted run resumes. Failures are not stored.
     """
     identity = model.identity
-    keys = [digest([identity, *each.key()]) for each in requests]
+    keys = [cache.digest([identity, *each.key()]) for each in requests]
     asked = dict(zip(keys, requests, strict=True))
-    with Cache() as cache:
-        replies = {key: x for key, x in cache.get(asked).items() if _is_whole(x, asked[key])}
-        missing = {key: each for key, each in asked.items() if key not in replies}
-        if missing and (planned := _planned.get()) is not None:
-            planned.setdefault(model.name, set()).update(missing)
-            replies |= {key: _stand_in(each) for key, each in missing.items()}
-        elif missing:
-            _announce(model.name, len(missing), len(replies), max_calls)
-            take_turn()
-            pending = list(missing)
-            with tqdm(total=len(pending), desc=model.name, unit="call", smoothing=0.05) as bar:
-                for batch in model.answer(list(missing.values())):
-                    fresh = {pending[position]: each for position, each in batch.items()}
-                    cache.put({key: each for key, each in fresh.items() if "failure" not in each})
-                    replies |= fresh
-                    bar.update(len(batch))
-            _report(model.name, [replies[key] for key in pending])
+    replies = {key: each for key, each in cache.get(asked).items() if _is_whole(each, asked[key])}
+    missing = [key for key in asked if key not in replies]
+    if missing and _admit(model.name, missing, len(replies), max_calls):
+        take_turn()
+        with tqdm(total=len(missing), desc=model.name, unit="call", smoothing=0.05) as bar:
+            for batch in model.answer([asked[key] for key in missing]):
+                fresh = {missing[position]: each for position, each in batch.items()}
+                cache.put(fresh)
+                replies |= fresh
+                bar.update(len(batch))
+        _report(model.name, [replies[key] for key in missing])
+    else:
+        replies |= {key: _stand_in(asked[key]) for key in missing}
     return [replies[key] for key in keys]
 
 
-def _is_whole(reply: Reply, request: Request) -> bool:
-    answers = reply.get("logprobs" if isinstance(request, Score) else "texts")
-    return isinstance(answers, list)
+def ask_each(
+    model: Backend, requests: Sequence[Sequence[Request]], max_calls: int | None = None
+) -> list[list[Reply]]:
+    """`ask`, with the requests and their replies in one list per example."""
+    replies = iter(ask(model, [request for each in requests for request in each], max_calls))
+    return [[next(replies) for _ in each] for each in requests]
+
+
+def allow(name: str, work: object, count: int, max_calls: int | None) -> bool:
+    """Whether to start `work` that takes `count` uncached calls. A dry run only counts them."""
+    key = cache.digest(work)
+    return _admit(name, [f"{key}:{i}" for i in range(count)], 0, max_calls)
 
 
 def take_turn() -> None:
@@ -169,17 +163,14 @@ def take_turn() -> None:
         del os.environ[TURN]  # neither this process nor a child of it may wait again
 
 
-def ask_each(
-    model: Backend, requests: Sequence[Sequence[Request]], max_calls: int | None = None
-) -> list[list[Reply]]:
-    """`ask`, with the requests and their replies in one list per example."""
-    replies = iter(ask(model, [request for each in requests for request in each], max_calls))
-    return [[next(replies) for _ in each] for each in requests]
-
-
 def logodds(reply: Reply) -> float:
     """How much likelier a `Score`'s first option is than its second."""
     return float(reply["logprobs"][0] - reply["logprobs"][1])
+
+
+def cost(reply: Reply) -> dict[str, float]:
+    """What a reply cost when it was first made: one call, its seconds and any billed tokens."""
+    return {"calls": 1} | {name: reply[name] for name in ("seconds", *TOKENS) if name in reply}
 
 
 def dry_run(job: Callable[[], object]) -> dict[str, int]:
@@ -197,35 +188,17 @@ def dry_run(job: Callable[[], object]) -> dict[str, int]:
     return {name: len(keys) for name, keys in planned.items()}
 
 
-def allow(name: str, work: object, count: int, max_calls: int | None) -> bool:
-    """Whether to start `work` that takes `count` uncached calls. A dry run only counts them."""
-    if (planned := _planned.get()) is not None:
-        key = digest(work)
-        planned.setdefault(name, set()).update(f"{key}:{i}" for i in range(count))
-        return False
-    _announce(name, count, 0, max_calls)
-    return True
-
-
 def in_dry_run() -> bool:
     """Whether replies may be stand-ins, so that nothing made from them may be kept."""
     return _planned.get() is not None
 
 
-def _stand_in(request: Request) -> Reply:
-    if isinstance(request, Score):
-        return {"logprobs": [-1.0] * len(request.options), "truncated": False}
-    n = request.samples
-    reply = {"texts": [""] * n, "logprobs": [-1.0] * n, "lengths": [1] * n, "truncated": False}
-    return reply | {"tokens": [[""]] * n, "token_logprobs": [[-1.0]] * n}
-
-
-def cost(reply: Reply) -> dict[str, float]:
-    """What a reply cost when it was first made: one call, its seconds and any billed tokens."""
-    return {"calls": 1} | {name: reply[name] for name in ("seconds", *TOKENS) if name in reply}
-
-
-def _announce(name: str, needed: int, cached: int, max_calls: int | None) -> None:
+def _admit(name: str, keys: Collection[str], cached: int, max_calls: int | None) -> bool:
+    """Announce the calls with these keys, or refuse them. A dry run notes them, and gets False."""
+    needed, planned = len(keys), _planned.get()
+    if planned is not None:
+        planned.setdefault(name, set()).update(keys)
+        return False
     if max_calls is not None and needed > max_calls:
         raise UserError(
             f"This step needs {needed:,} calls to {name}, more than max_calls = {max_calls:,}: "
@@ -233,6 +206,18 @@ def _announce(name: str, needed: int, cached: int, max_calls: int | None) -> Non
             "or ask for fewer rows."
         )
     print(f"{name}: {needed:,} calls to make, {cached:,} cached.", file=sys.stderr)
+    return True
+
+
+def _is_whole(reply: Reply, request: Request) -> bool:
+    return isinstance(reply.get("logprobs" if isinstance(request, Score) else "texts"), list)
+
+
+def _stand_in(request: Request) -> Reply:
+    if isinstance(request, Score):
+        return {"logprobs": [-1.0] * len(request.options), "truncated": False}
+    sample = {"texts": "", "logprobs": -1.0, "lengths": 1, "tokens": [""], "token_logprobs": [-1.0]}
+    return {name: [each] * request.samples for name, each in sample.items()} | {"truncated": False}
 
 
 def _report(name: str, replies: Sequence[Reply]) -> None:

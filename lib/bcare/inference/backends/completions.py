@@ -10,7 +10,7 @@ from typing import Any
 from bcare.errors import UserError
 from bcare.inference import ratings
 from bcare.inference.cache import digest
-from bcare.inference.calls import Generate, Reply, Request, Score, Trace
+from bcare.inference.calls import TOKENS, Reply, Request, Score, Trace
 
 # Room for a label of several tokens, after an opening such as "**".
 LABEL_TOKENS = 8
@@ -45,15 +45,7 @@ NO_PROVIDER = re.compile(r"No endpoints found that (can handle|support)")
 
 
 class Unusable(Exception):
-    """An answer that gives no result. `retry` says whether asking again could help."""
-
-    def __init__(self, reason: str, retry: bool = False) -> None:
-        super().__init__(reason)
-        self.retry = retry
-
-
-class Spent(Unusable):
-    """An answer that ran out of tokens."""
+    """A request that gives no result, for a reason that spoils only its own row."""
 
 
 def dig(value: Any, *path: str | int) -> Any:
@@ -125,43 +117,58 @@ def _portable(schema: str) -> dict[str, Any]:
     return found
 
 
-def read(request: Request, completion: Any, budget: int | None) -> Reply:
-    """One completion as a reply, in which every value but `truncated` is a list.
-
-    The reply keeps the raw answer in `texts`, and who gave it in `served_by`.
-    """
-    choice = dig(completion, "choices", 0)
-    text, ending = dig(choice, "message", "content"), dig(choice, "finish_reason")
-    steps = _listed(dig(choice, "logprobs", "content"))
+def problem(text: str) -> Any:
+    """What a server says is wrong, wherever it puts that, or None for a completion."""
     try:
-        if ending == "content_filter" or dig(choice, "message", "refusal"):
-            raise Unusable("the model refused to answer", retry=True)
-        if not isinstance(text, str) or (ending == "length" and not text.strip()):
-            raise Unusable("the reply is empty", retry=True)
-        if isinstance(request, Score):
-            found = {"logprobs": _label_logprobs(steps, request.options)}
-        else:
-            found = _generated(request, text, steps, dig(completion, "usage", "completion_tokens"))
-    except Unusable as error:
-        if ending != "length" or not error.retry:
-            raise
-        raise Spent(
-            f"the model used its budget of {budget} tokens without finishing an answer, as one "
-            "that reasons first will"
-        ) from None
-    source = [dig(completion, "model"), dig(completion, "provider")]
+        answer = json.loads(text)
+    except ValueError:
+        answer = None
+    error, choice = dig(answer, "error") or dig(answer, 0, "error"), dig(answer, "choices", 0)
+    if choice:
+        return error or dig(choice, "error")
+    return error or answer or text or "no reason given"
+
+
+def usage(completion: Any) -> dict[str, int]:
+    """Those of the `TOKENS` that a completion counts."""
+    counts = {name: dig(completion, "usage", name) for name in TOKENS}
+    return {name: count for name, count in counts.items() if type(count) is int}
+
+
+def read(request: Request, completion: Any) -> Reply:
+    """One completion as a reply in which every value is a list, so that samples can be joined.
+
+    The reply keeps the raw answer in `texts`, and who gave it in `served_by`. An answer that may
+    be better next time raises `Unreadable`.
+    """
+    choice, used = completion["choices"][0], usage(completion)
+    text, ending = dig(choice, "message", "content"), dig(choice, "finish_reason")
+    if ending == "content_filter" or dig(choice, "message", "refusal"):
+        raise ratings.Unreadable("the model refused to answer")
+    if not isinstance(text, str) or (ending == "length" and not text.strip()):
+        raise ratings.Unreadable("the reply is empty")
     # Ollama cuts a long prompt silently, and then counts fewer tokens than the prompt has words.
-    counted, words = dig(completion, "usage", "prompt_tokens"), len(request.prompt.message.split())
-    is_cut = type(counted) is int and counted > 0 and words > max(counted, SMALLEST_CONTEXT)
-    served_by = " at ".join(str(each) for each in source if each)
-    return found | {"texts": [text], "served_by": [served_by], "truncated": is_cut}
-
-
-def merged(samples: Sequence[Reply]) -> Reply:
-    """The replies to one request's bodies, as one reply."""
-    lists = [name for name in samples[0] if name != "truncated"]
-    reply: Reply = {name: [value for each in samples for value in each[name]] for name in lists}
-    return reply | {"truncated": any(each["truncated"] for each in samples)}
+    counted, words = used.get("prompt_tokens", 0), len(request.prompt.message.split())
+    source = [str(completion[name]) for name in ("model", "provider") if completion.get(name)]
+    reply: Reply = {
+        "texts": [text],
+        "served_by": [" at ".join(source)],
+        "truncated": [0 < counted < words and words > SMALLEST_CONTEXT],
+    }
+    steps = _listed(dig(choice, "logprobs", "content"))
+    if isinstance(request, Score):
+        return reply | {"logprobs": _label_logprobs(steps, request.options)}
+    if request.schema:
+        ratings.parse(text, request)
+    reply["lengths"] = [len(steps) or used.get("completion_tokens")]
+    # A token that was generated cannot have probability zero, so its probability is unknown.
+    logprobs = list(map(_logprob, steps))
+    if -math.inf in logprobs:
+        steps, logprobs = [], []
+    if isinstance(request, Trace):
+        reply["tokens"] = [[str(dig(step, "token") or "") for step in steps]]
+        reply["token_logprobs"] = [logprobs]
+    return reply | {"logprobs": [sum(logprobs) if logprobs else None]}
 
 
 def _listed(value: Any) -> list[Any]:
@@ -171,25 +178,6 @@ def _listed(value: Any) -> list[Any]:
 def _logprob(entry: Any) -> float:
     value = dig(entry, "logprob")
     return float(value) if type(value) in (int, float) and ZERO < value < 1 else -math.inf
-
-
-def _generated(request: Generate, text: str, steps: list[Any], counted: Any) -> Reply:
-    if request.schema:
-        try:
-            ratings.parse(text, request)
-        except ValueError as error:
-            raise Unusable(str(error), retry=True) from None
-    total = sum(map(_logprob, steps))
-    # A token that was generated cannot have probability zero, so its probability is unknown.
-    known = steps if math.isfinite(total) else []
-    reply: Reply = {
-        "logprobs": [total if known else None],
-        "lengths": [len(steps) or (counted if type(counted) is int else None)],
-    }
-    if isinstance(request, Trace):
-        reply["tokens"] = [[str(dig(step, "token") or "") for step in known]]
-        reply["token_logprobs"] = [list(map(_logprob, known))]
-    return reply
 
 
 def _opening(answer: str) -> str:
