@@ -1,1 +1,1 @@
-"""The subcommands of `bcare`. Each module has `add(commands)`, and imports little until it runs."""
+"""The `bcare` command: `cli` parses, and a function in `tool` or `book` calls and prints."""

@@ -1,0 +1,178 @@
+"""The commands that work on a user's file, from `bcare rank` to `bcare report`."""
+
+import json
+import shlex
+import time
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import bcare
+from bcare.errors import UserError
+from bcare.files import prediction_file, tables
+from bcare.files.prediction_file import OPTIONS, Layout
+from bcare.files.typed import tell
+from bcare.inference import adapters, models, prompts, ratings
+from bcare.inference.backends.endpoint import Endpoint
+from bcare.inference.calls import TOKENS, Generate, Request
+from bcare.triage import evaluation, reopening
+
+_KEYS = {"AUROC": "auroc", "AUPRC": "auprc", "E-AURC": "eaurc", "Error capture": "error_capture"}
+_WORTH_PLANNING = 50  # decisions
+
+
+def rank(file: str, **options: Any) -> None:
+    ranked = bcare.rank(file, **options)
+    if not options.get("out") and not options.get("dry_run"):
+        tables.write(ranked, None)
+
+
+def evaluate(file: str, as_json: bool = False, **options: Any) -> None:
+    table = bcare.evaluate(_labelled(file, options), **options)
+    is_whole = table.attrs and not options.keys() & {"score", "by"}
+    if as_json:
+        print(_nested(table) if is_whole else table.to_json(orient="records", indent=1))
+        return
+    print(table.to_string(index=False, float_format="{:.3f}".format, na_rep="undefined"))
+    if is_whole and 0 < table["errors"][0] < table["n"][0]:
+        print(
+            "\nThe intervals' level is {level:g}. Error capture is for a budget of {budget:.1%}, "
+            "with which no ranking could pass {capture_ceiling:.3f}.".format(**table.attrs)
+        )
+
+
+def _nested(table: pd.DataFrame) -> str:
+    """JSON with the figures of `risk` at the top, and those of `priority` under that key."""
+    found = {}
+    for name, rows in table.set_index("metric").rename(_KEYS).groupby("score"):
+        intervals = {"intervals": rows[["low", "high"]].T.to_dict("list")}
+        found[name] = rows[["n", "errors"]].iloc[0].to_dict() | dict(rows["estimate"]) | intervals
+    return json.dumps(found.pop("risk") | table.attrs | found, indent=1).replace("NaN", "null")
+
+
+def learn(file: str, **options: Any) -> None:
+    evaluation.learn(_labelled(file, options), **options)
+
+
+def _labelled(file: str, options: dict[str, Any]) -> Any:
+    """The file, or the review if it is a folder."""
+    if not Path(file).expanduser().is_dir():
+        return file
+    from bcare.review.folder import Review  # slow, and not needed to rank
+
+    return Review(file, encoding=options.get("encoding", "utf-8"))
+
+
+def distil(file: str, out: str, **options: Any) -> None:
+    from bcare.files.labels import LabelSet
+
+    given = prediction_file.read_rated(file, _layout(options))
+    tell(given.notes)
+    assert given.evidence is not None
+    evidence, labels, folder = given.evidence.copy(), given.labels.names, Path(out).expanduser()
+    verifier = options.pop("verifier", "compact")
+    if start := adapters.find(verifier):
+        own = [row for row, name in enumerate(given.verifiers) if start.signed(name)]
+        evidence[own] = float("nan")
+        if own:
+            tell([f"Leaving out the {len(own):,} rows that {verifier} rated."])
+        known = tuple(map(LabelSet(start.labels).find, labels))
+        if len(set(known) - {""}) == len(known):
+            labels = known
+    rows = models.distil(given.tidy, evidence, labels, folder, verifier, **options)
+    place = shlex.quote(str(folder.absolute()))
+    tell([f"Learnt from {rows:,} rows. Use it with `bcare rank FILE --verifier {place}`."])
+
+
+def check(model: str) -> None:
+    labels, (text, target, _) = tuple(ratings.MEANINGS), prompts.DEMONSTRATIONS[0]
+    label = prompts.classify(target, text, labels, prompts.INSTRUCTION)
+    failure = _try(model, "As a verifier", ratings.blind(target, text, labels))
+    _try(model, "As a base model, with label probabilities", label)
+    _try(model, "For sampled answers", Generate(label.prompt, 8, temperature=1.0, top_p=0.9))
+    if failure:
+        raise UserError(f"{model} cannot be the verifier: {failure}.")
+
+
+def _try(model: str, use: str, request: Request) -> str:
+    """Print whether an endpoint answers a request, and return its failure, if any."""
+    # Past the cache, which would answer for a server that no longer does.
+    (replies,) = Endpoint(model).answer([request])
+    failure: str = replies[0].get("failure", "")
+    read, written = (replies[0].get(kind, 0) for kind in TOKENS)
+    cost = f", with {read:,} prompt and {written:,} completion tokens a row" if read else ""
+    print(f"{use}: no ({failure})." if failure else f"{use}: yes{cost}.")
+    return failure
+
+
+def _layout(options: dict[str, Any]) -> Layout:
+    """Take the options that say how the file is read out of the others."""
+    return Layout.parse(**{name: options.pop(name) for name in OPTIONS if name in options})
+
+
+def _ranked(file: str, options: dict[str, Any]) -> Any:
+    ranked = reopening.read(file, _layout(options))
+    tell(ranked.notes)
+    return ranked
+
+
+def plan(
+    file: str, budget: str | None = None, level: float = 0.95, as_json: bool = False, **options: Any
+) -> None:
+    from bcare import audit
+    from bcare.review import drawing, wording
+
+    ranked = _ranked(file, options)
+    rows, guesses = len(ranked.tidy), {"error_rate": 0.2, "auroc": 0.75} | options
+    table = audit.plan(rows, drawing.budget_size(ranked, budget), **guesses, level=level)
+    text = (
+        table.to_json(orient="records", indent=1) if as_json else wording.plan(table, rows, level)
+    )
+    print(text.rstrip())
+
+
+def queue(file: str, out: str, label_studio: bool = False, **options: Any) -> None:
+    started, encoding = time.time(), options.get("encoding", "utf-8")
+    ranked = _ranked(file, options)
+    review = bcare.queue(ranked, out, **options, encoding=encoding, since=started)
+    review.plan_again()
+    notes, sheets = [repr(review)], " and ".join(map(str, review.write_sheets()))
+    if not review.audited and review.budget < review.size:
+        notes.append("With no audit, the report will say nothing about the rows left out.")
+    if "decision" in map(tables.key, ranked.table):
+        notes.append(f"The decision column of {file} is no part of this review.")
+    if decided := len(review.decisions()):
+        notes.append(f"Items already decided, which are kept: {decided:,}.")
+    if label_studio:
+        notes.append(f"Label Studio's tasks and configuration are in {review.for_label_studio()}.")
+    if sheets:
+        notes.append(
+            f"Fill in the decision column of {sheets} from the top, or of the .csv beside it, or "
+            f"show bcare.queue({file!r}, {out!r}) in JupyterLab."
+        )
+    if not review.learns:
+        notes.append("This queue keeps its order, which is not the one that learns from decisions.")
+    elif len(review.waiting()) >= 2 * _WORTH_PLANNING:
+        notes.append(
+            f"Every {max(_WORTH_PLANNING, review.budget // 10):,} decisions or so, save the sheets "
+            "and run this command again: it plans the rest from what has been decided."
+        )
+    tell([*notes, f"`bcare report {out}` says what the review has found."])
+
+
+def report(file: str, as_json: bool = False, decisions: Any = (), **options: Any) -> None:
+    from bcare.review.folder import Review
+
+    encoding = options.get("encoding", "utf-8")
+    if Path(file).expanduser().is_dir():
+        if _layout(options) != Layout.parse(encoding=encoding):
+            raise UserError("A review folder keeps its own labels and columns: leave those out.")
+        source = Review(file, decisions, encoding)
+    elif decisions or {"item", "review"} <= set(tables.read(file, [], encoding)):
+        raise UserError("Name a review's folder, and give a sheet of it with --decisions.")
+    else:
+        source = _ranked(file, options)
+    result = bcare.report(source, **options)
+    tell([*result.notes, *(f"Wrote {path}." for path in options.get("out", ()))])
+    print(json.dumps(result.as_dict(), indent=1) if as_json else result.markdown().rstrip())
