@@ -17,7 +17,6 @@ import bcare
 from bcare import UserError
 from bcare.commands import cli
 from bcare.files import prediction_file, tables
-from bcare.files.prediction_file import Layout
 from bcare.triage import reopening
 
 E = "evidence_favor,evidence_against,evidence_none"
@@ -109,7 +108,7 @@ def test_probabilities_are_used_in_any_form_and_the_ranked_file_reads_back_the_s
 @pytest.mark.parametrize("values", [[0.9, 0.8, 0.6], [0.9, 0.2, 0.4], [0.1, 0.8, 0.6]])
 def test_a_probability_of_two_classes_may_be_the_predictions_or_one_fixed_class(values):
     frame = pd.DataFrame({"prediction": ["pro", "con", "con"], "probability": values})
-    given = prediction_file.read(frame, Layout(["pro", "con"]))
+    given = prediction_file.read(frame, labels="pro,con")
     assert np.allclose(given.probabilities[:, 0], [0.9, 0.2, 0.4])
 
 
@@ -274,7 +273,7 @@ def test_numbered_gold_is_no_target_and_a_partly_filled_echo_is_no_gold():
     with pytest.raises(UserError, match="--column gold=target"):
         prediction_file.read(frame.assign(target=[0, 2, 1]))
     with pytest.raises(UserError, match="equals the prediction"):
-        prediction_file.read(frame.assign(label=["FAVOR", "", "NONE"]), needs=["gold"])
+        prediction_file.read(frame.assign(label=["FAVOR", "", "NONE"]), ["prediction", "gold"])
 
 
 def test_joined_evidence_brings_its_verifier():

@@ -96,7 +96,7 @@ def test_a_ranked_frame_reads_back_with_its_rows_and_no_note_on_columns(frame, c
     assert capsys.readouterr().err.count("Reading 'tweet' as the text.") == 1
     again = reopening.read(ranked.sample(frac=1, random_state=0))
     pd.testing.assert_frame_equal(again.frame, ranked)
-    assert again.notes == () and ordering.ranker_of(again) == "combined"
+    assert not again.notes and ordering.ranker_of(again) == "combined"
 
 
 @pytest.mark.slow

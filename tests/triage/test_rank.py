@@ -13,7 +13,6 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 from bcare import UserError
 from bcare.commands import cli
 from bcare.files import prediction_file
-from bcare.files.prediction_file import Layout
 from bcare.review.folder import Review
 from bcare.triage import ordering, reopening
 
@@ -125,7 +124,7 @@ def test_evidence_is_joined_on_id_not_position(run, tmp_path):
     ranked = run("id,prediction\na,FAVOR\nb,AGAINST\n", "--evidence", "e.csv")
     assert list(ranked["risk"]) == [-3, -3]
     run("id,prediction\na,FAVOR\nc,AGAINST\n", "--evidence", "e.csv", status=2)
-    assert "id c in row 3" in run.said
+    assert "Row 3, column 'id', holds 'c': e.csv has no such id" in run.said
     run("id,target,prediction\na,x,FAVOR\na,y,FAVOR\n", "--evidence", "e.csv", status=2)
     assert "needs a target column" in run.said
 
@@ -244,7 +243,7 @@ def test_a_users_own_column_is_not_lost_to_a_result(run):
     ranked = run(sample().assign(review="five stars")).assign(flag="spam")
     assert set(ranked["input_review"]) == {"five stars"}
     assert run(ranked)[list(ranked)].equals(ranked)
-    read = reopening.read("in.csv", Layout(columns={"text": "Review"}))
+    read = reopening.read("in.csv", column={"text": "Review"})
     assert set(read.tidy["text"]) == {"five stars"}
 
 
@@ -399,9 +398,23 @@ def test_a_label_named_unsure_is_not_the_reviewers_doubt(run):
     assert sorted(review.corrected()["corrected"]) == ["UNSURE", "YES"]
 
 
-def test_a_column_that_later_commands_would_mistake_is_remembered(run):
+def test_the_columns_that_were_named_are_remembered(run):
     frame = sample(20).assign(**{"full body": "the real text"})
     ranked = run(frame, "--column", "text=full body", "--column", "id=id")
-    assert set(ranked["read_as"]) == {"text=full body"}
+    assert set(ranked["read_as"]) == {"text=full body | id=id"}
     assert set(run(frame, "--column", "gold=")["read_as"]) == {"gold="}
     assert "read_as" not in run(frame)
+
+
+def test_a_further_prediction_column_is_never_taken_for_gold(run):
+    frame = sample(20).rename(columns={"gold": "label"})
+    both = run(frame, "--prediction", "prediction", "--prediction", "label")
+    run(both, command="evaluate", status=2)
+    assert "no 'gold' column" in run.said
+
+
+def test_a_target_given_beside_a_gold_column_named_target_is_found_again(run):
+    frame = sample(20).drop(columns="target").rename(columns={"gold": "target"})
+    run(frame, "--column", "gold=target", "--target", "zoos", "--out", "ranked.csv")
+    tidy = reopening.read("ranked.csv").tidy.sort_values("id")
+    assert set(tidy["target"]) == {"zoos"} and list(tidy["gold"]) == list(frame["target"])

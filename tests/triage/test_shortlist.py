@@ -143,6 +143,13 @@ def test_a_second_verifier_gets_only_the_rows_at_the_queues_edge(rated):
     assert ranked.loc[8, "flag"].startswith("second verifier") and np.isfinite(ranked["risk"]).all()
 
 
+def test_one_model_as_both_verifiers_still_rates_every_row_once(rated):
+    with MockServer() as server:
+        both = {"verifier": server.model, "second_verifier": server.model}
+        ranked = bcare.rank(rated.drop(columns=EVIDENCE), **both)
+    assert len(server.bodies) == 20 and (ranked[EVIDENCE] == [3, 1, 0]).all(axis=None)
+
+
 @pytest.mark.parametrize(("budget", "count"), [(1, 5), (10, 20), (19, 6), (7, 1)])
 def test_as_many_rows_are_sent_as_were_paid_for(budget, count):
     assert ordering.at_edge(np.arange(20, 0, -1), budget, count).sum() == count

@@ -1,16 +1,18 @@
-"""A user's label set, and the ways in which people spell its labels."""
+"""A user's labels: how people spell them, and the columns that come one for each."""
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from bcare.errors import UserError
 from bcare.files import tables
+from bcare.scores import Floats
 
 _SPELLINGS = {
     "FAVOR": "favor favour infavor infavour infavorof infavourof favors favours pro for support",
@@ -19,8 +21,16 @@ _SPELLINGS = {
 }
 STANCES = tuple(_SPELLINGS)
 _STANCE_OF = {word: stance for stance, words in _SPELLINGS.items() for word in words.split()}
-_CODE = r"[+-]?\d+"
 MOST = 30
+_NUMBERED = "say what each code stands for, as in --labels 0=AGAINST,1=FAVOR,2=NONE"
+_LABEL = r"(?:[\s_.:(]+|-)(.+?)\)?"
+# The headers of each kind of column, such as `evidence_favor`, `P(favor)` or `favor_prob`.
+KINDS = {
+    "evidence": f"evidence{_LABEL}",
+    "p": rf"(?:pred(?:ict|icted)?_proba?|p(?:rob|roba|robability)?|\.pred(?!_class$)){_LABEL}"
+    r"|(.+?)[\s_.-]+prob(?:a|ability)?",
+    "logit": rf"log(?:it|_?prob)s?{_LABEL}|(.+?)[\s_.-]+logit",
+}
 
 
 def spelling(label: str) -> str:
@@ -33,12 +43,28 @@ def spelling(label: str) -> str:
 
 def is_code(label: str) -> bool:
     """Whether a label is only a number."""
-    return bool(re.fullmatch(_CODE, spelling(label)))
+    return bool(re.fullmatch(r"[+-]?\d+", spelling(label)))
 
 
 def stance(label: str) -> str | None:
     """FAVOR, AGAINST or NONE, if the label is a usual word for one of them."""
     return _STANCE_OF.get(spelling(label))
+
+
+def per_class(table: pd.DataFrame, kind: str) -> dict[str, str]:
+    """The headers of one of the `KINDS`, each with the label that it names."""
+    found = (re.fullmatch(f"(?i)(?!input_)(?:{KINDS[kind]})", header) for header in table)
+    return {match[0]: match[match.lastindex or 0] for match in found if match}
+
+
+def classes(table: pd.DataFrame, kind: str) -> dict[str, str]:
+    """Those of `per_class` that are a stance's or hold numbers, unlike, say, `evidence_url`."""
+    found = {}
+    for header, label in per_class(table, kind).items():
+        cells = table[header][table[header] != ""].head(100)
+        if (stance(label) and len(cells)) or tables.numbers(cells, strict=False).count():
+            found[header] = label
+    return found
 
 
 @dataclass(frozen=True)
@@ -68,6 +94,14 @@ class LabelSet:
             raise UserError(f"--labels gives one code two meanings, in {','.join(items)!r}.")
         return cls(tuple(dict.fromkeys(name for _, name in pairs)), codes=codes)
 
+    @classmethod
+    def of(cls, names: Sequence[str], written: pd.Series) -> "LabelSet":
+        """The labels that columns name, in lower case, spelt as they are most often `written`."""
+        counts = written.value_counts().sort_index(ascending=False).sort_values(kind="stable")
+        spelt = {spelling(each): each.strip() for each in counts.index}
+        case = str.upper if "".join(spelt.values()).isupper() else str
+        return cls(tuple(spelt.get(spelling(name), case(name)) for name in names))
+
     def described(self, meanings: Mapping[str, str]) -> "LabelSet":
         """The same labels, with descriptions for the verifier."""
         if unknown := [label for label in meanings if not self.find(label)]:
@@ -96,34 +130,66 @@ class LabelSet:
 
     def recognise(self, cells: pd.Series) -> pd.Series:
         """A column of labels as names, with "" for each cell that is not one."""
-        positions, distinct = cells.factorize()
-        names = pd.array([self.find(each) for each in distinct], dtype=str)
-        return pd.Series(names.take(positions), index=cells.index, name=cells.name)
+        return cells.map({each: self.find(each) for each in cells.unique()}).astype(str)
 
-    def read(self, cells: pd.Series, missing: Collection[str] = (), hint: str = "") -> pd.Series:
-        """A column of labels as names. A cell that is empty or `missing` gives "".
-
-        Any other must be a label, and `hint` ends the refusal.
-        """
+    def read(self, cells: pd.Series, missing: Collection[str] = ("",), hint: str = "") -> pd.Series:
+        """A column of labels as names, with "" for a `missing` cell. `hint` ends a refusal."""
         names = self.recognise(cells)
-        unknown = (names == "") & ~cells.str.strip().str.lower().isin(["", *missing])
-        tables.refuse(cells, unknown, self._cure(cells[unknown].head(1)) + hint)
+        unknown = (names == "") & ~cells.str.strip().str.lower().isin(missing)
+        cure = f"write one label out of {self}, or name your own with --labels A,B,C"
+        if self.codes:
+            cure = f"--labels has no such code or label, only {', '.join(self.codes)}, {self}"
+        elif any(map(is_code, cells[unknown].head(1))):
+            cure = f"benchmarks number their labels differently, so {_NUMBERED}"
+        tables.refuse(cells, unknown, cure + hint)
         return names
 
     def indices(self, names: pd.Series) -> np.ndarray:
         """A column of names as class indices, which is how scores take predictions."""
         return np.asarray(pd.Index(self.names).get_indexer(names))
 
-    def _cure(self, unknown: Iterable[str]) -> str:
-        if any(each.strip().startswith("[") and "," in each for each in unknown):
-            return "a row takes one label, so keep one of these"
-        if self.codes:
-            return (
-                f"--labels has no such code or label, only {', '.join([*self.codes, *self.names])}"
+    def headers(self, table: pd.DataFrame, kind: str) -> dict[str, str]:
+        """The headers of one of the `KINDS` that belong to these labels, each with its name."""
+        found = per_class(table, kind).items()
+        return {header: self.find(label) for header, label in found if self.find(label)}
+
+    def filled(self, table: pd.DataFrame, kind: str) -> list[str]:
+        """For each label, the one of its `headers` that holds anything; or none at all."""
+        found = {x: name for x, name in self.headers(table, kind).items() if any(table[x])}
+        for name in self.names if found else ():
+            if (count := list(found.values()).count(name)) != 1:
+                raise UserError(
+                    f"With the labels {self}, there must be one filled column {kind}_{name.lower()}"
+                    f", not {count}: mend the columns, or name the labels with --labels."
+                )
+        return sorted(found, key=lambda header: self.names.index(found[header]))
+
+    def evidence(self, table: pd.DataFrame) -> Floats | None:
+        """The evidence, shape (n, k) with NaN for an empty cell, if the table has any."""
+        found = [table[header] for header in self.filled(table, "evidence")]
+        return (
+            np.column_stack([tables.within(x, tables.numbers(x), 3) for x in found])
+            if found
+            else None
+        )
+
+    def probabilities(self, table: pd.DataFrame) -> Floats | None:
+        """The class probabilities, shape (n, k), if the table has them or their logits."""
+        shares = self.filled(table, "p")
+        if not (headers := shares or self.filled(table, "logit")):
+            return None
+        values = table[headers].apply(tables.numbers)
+        for header, cells in table[headers].items():
+            tables.refuse(cells, ~(values[header] < np.inf), "write a number, or drop the columns")
+            if shares:
+                values[header] = tables.within(cells, values[header], 1)
+        if not shares:
+            return np.asarray(softmax(values, axis=1))
+        totals = values.sum(axis=1)
+        # Wide enough for probabilities that were rounded to one or two decimals.
+        if len(off := totals[(totals - 1).abs() > 0.101]):
+            raise UserError(
+                f"In row {off.index[0]}, {tables.listed(headers)} add up to {off.iloc[0]:.3g}: "
+                "make them add up to 1, or name every class with --labels."
             )
-        if any(re.fullmatch(f"(?:label)?{_CODE}", spelling(each)) for each in unknown):
-            return f"benchmarks number their labels differently, so {_NUMBERED}"
-        return f"the labels are {self}, so correct it, or name your own with --labels A,B,C"
-
-
-_NUMBERED = "say what each code stands for, as in --labels 0=AGAINST,1=FAVOR,2=NONE"
+        return np.asarray(values.div(totals, axis=0))

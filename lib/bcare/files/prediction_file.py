@@ -1,8 +1,8 @@
 """A user's file of predictions, checked from end to end before any model sees it."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,78 +10,80 @@ import numpy as np
 import pandas as pd
 
 from bcare.errors import UserError
-from bcare.files import columns, tables
-from bcare.files.labels import LabelSet, spelling
+from bcare.files import tables
+from bcare.files.labels import (
+    KINDS,
+    STANCES,
+    LabelSet,
+    classes,
+    is_code,
+    per_class,
+    spelling,
+    stance,
+)
 from bcare.files.tables import Source
 from bcare.files.typed import check_names, listed, pairs
 from bcare.label_model import LabelModel
 from bcare.scores import Floats
 
+# The keywords that say how a table is read. A ranked frame keeps them in `attrs["bcare"]`.
+OPTIONS = ("labels", "describe", "column", "prediction", "target", "encoding", "keep_unlabelled")
+# The usual names for each role, in tiers: a later tier counts only if no earlier one is there.
+NAMES = {
+    "id": "id; tweet_id post_id comment_id status_id id_str text_id example_id",
+    "target": "target; target_1 topic claim question motion proposition stance_target given_target",
+    "text": "text; tweet tweet_text full_text post comment sentence content body message",
+    "prediction": "prediction; predicted pred predictions predicted_label predicted_stance "
+    "pred_label y_pred pred_class",
+    "gold": "gold; gold_label gold_stance true_label truth ground_truth y_true; "
+    "stance stance_1 label",
+    "confidence": "confidence confidence_score conf score probability prob proba prediction_score "
+    "pred_prob",
+}
+# Every name by which a header row can be recognised.
+USUAL = re.findall(r"\w+", " ".join([*NAMES.values(), "risk evidence_favor evidence_against"]))
+_LIKE_A_SCORE = (
+    r"(?i)(?<![a-z])(conf(idence)?|score|(log)?prob(a|ability)?|logit|evidence|p)(?![a-z])"
+)
+# What ranking adds. A user's own column of such a name is kept as `input_<name>`.
+RESULTS = ("risk", "priority", "rank", "review", "suggested")
+RATED_BY = "rated_by"
+# Holds the roles whose columns were chosen for a ranked file, as in `text=Body | id=`.
+READ_AS = "read_as"
 MOST_CHARACTERS = {"text": 20_000, "target": 500}
 # How R, SPSS, pandas, spreadsheets and Hugging Face data sets write a missing gold label.
-NO_GOLD = ("na", "n/a", "nan", "null", "<na>", "#null!", "#n/a", "-1", "-1.0")
+NO_GOLD = ("", "na", "n/a", "nan", "null", "<na>", "#null!", "#n/a", "-1", "-1.0")
 NO_LABEL = "the prediction is no label"
-# The options that say how a table is read. A ranked frame keeps them in `attrs["bcare"]`.
-OPTIONS = ("labels", "describe", "column", "prediction", "target", "encoding", "keep_unlabelled")
 
-
-@dataclass(frozen=True)
-class Layout:
-    """What a file cannot say for itself.
-
-    `labels` are names, or `code=name`; `meanings` describe them; `columns` gives a role's header;
-    `predictions` are the prediction columns; `target` stands for every row. With
-    `keep_unlabelled`, a row whose prediction is no label is kept, with "" for it.
-    """
-
-    labels: Sequence[str] = ()
-    meanings: Mapping[str, str] = field(default_factory=dict)
-    columns: Mapping[str, str] = field(default_factory=dict)
-    predictions: Sequence[str] = ()
-    target: str = ""
-    encoding: str = "utf-8"
-    keep_unlabelled: bool = False
-
-    @classmethod
-    def parse(
-        cls,
-        labels: Any = (),
-        describe: Any = (),
-        column: Any = (),
-        target: str = "",
-        encoding: str = "utf-8",
-        keep_unlabelled: bool = False,
-        prediction: Any = (),
-    ) -> "Layout":
-        """From the `OPTIONS` as typed: each list as text with commas, a list or a dictionary."""
-        roles = [(role.lower(), name) for role, name in pairs(column, "text=Body")]
-        meanings = dict(pairs(describe, "refute=the text says that the claim is false"))
-        others = {role: name for role, name in roles if role != "prediction"}
-        predicted = [name for role, name in roles if role == "prediction"] + listed(prediction)
-        return cls(listed(labels), meanings, others, predicted, target, encoding, keep_unlabelled)
+Names = Collection[str]
+Options = dict[str, Any]
+Headers = dict[str, str]  # by role
+Cells = dict[str, pd.Series]  # by role, and named by their header if they have one
 
 
 @dataclass(frozen=True)
 class Predictions:
     """A file's cells (`table`), and what they mean, row for row.
 
-    `tidy` has `id`, `target`, `text`, `prediction` and `gold`, with "" where the file has none, and
-    `headers` says where each came from. `others` holds further prediction columns. `evidence` and
-    `probabilities` have shape (n, k), if given, with NaN in the rows that lack them. `verifiers`
-    names whoever rated each row, or has "". `notes` are things that the user should be told.
-    If the source was a data frame, `frame` has its rows with their own index and types.
+    `tidy` has `id`, `target`, `text`, `prediction` and `gold`, with "" where the file has none.
+    `headers` says where each came from, and the `chosen` roles were not left to a guess. `others`
+    holds further prediction columns. `evidence` and `probabilities` have shape (n, k), if given,
+    with NaN in the rows that lack them. `verifiers` names whoever rated each row, or has "".
+    `notes` are things that the user should be told. If the source was a data frame, `frame` has
+    its rows with their own index and types, and the `OPTIONS` in its `attrs`.
     """
 
     table: pd.DataFrame
     tidy: pd.DataFrame
     labels: LabelSet
-    headers: Mapping[str, str]
+    headers: Headers
+    chosen: Names
     others: pd.DataFrame
     evidence: Floats | None
     probabilities: Floats | None
     verifiers: np.ndarray
-    sources: tuple[Path, ...]
-    notes: tuple[str, ...]
+    sources: list[Path]
+    notes: list[str]
     frame: pd.DataFrame | None
 
     @property
@@ -123,92 +125,90 @@ class Predictions:
         return replace(self, **{name: x.take(order, axis=0) for name, x in parts.items()})
 
 
-def opened(data: Any, options: dict[str, Any], caller: Any) -> tuple[Source, dict[str, Any]]:
-    """What a public function was given as a source, and the `OPTIONS` that it is read with.
-
-    A ranked frame brings its own, and a Hugging Face `Dataset` its `ClassLabel` names.
-    """
+def check_options(options: Names, caller: Any) -> None:
+    """Refuse a keyword that is neither a public function's own nor one of the `OPTIONS`."""
     check_names(options, [*OPTIONS, *caller.__kwdefaults__], "option")
-    if isinstance(data, pd.DataFrame):
-        return data, data.attrs.get("bcare", {}) | options
-    if isinstance(data, Path | str):
-        return data, options
-    if not hasattr(data, "features"):
-        raise UserError(f"Give a data frame, a Dataset or a file, not a {type(data).__name__}.")
-    frame = data.to_pandas()
-    roles = _open(frame.head(100), Layout.parse(**options))[1]
-    coded = (data.features[roles[role]] for role in ("prediction", "gold") if role in roles)
-    names = {tuple(each.names) for each in coded if hasattr(each, "names")}
-    if len(names) > 1 and "labels" not in options:
-        raise UserError("The predictions and the gold labels are numbered differently: cast one.")
-    return frame, ({"labels": dict(enumerate(names.pop()))} if names else {}) | options
 
 
 def read(
-    source: Source,
-    layout: Layout | None = None,
-    needs: Collection[str] = (),
-    evidence: Source | None = None,
-    needs_prediction: bool = True,
+    data: Any, needs: Names = ("prediction",), evidence: Any = None, **options: Any
 ) -> Predictions:
-    """Read and check a file or a frame. It must have predictions, and each role in `needs`.
+    """Read and check a file, a frame or a Hugging Face `Dataset`, which must fill the `needs`.
 
-    Evidence comes from the table `evidence`, joined on id, or else from the source's own columns.
-    "verifiable" in `needs` asks for a target and a text column if there is no evidence.
+    Those are roles, and "verifiable" asks for a target and a text column if there is no evidence.
+    That comes from the table `evidence`, joined on id, or else from the data's own columns. Of the
+    `OPTIONS`, each list may be text with commas, or a dictionary. A ranked frame brings its own.
     """
-    frame = source if isinstance(source, pd.DataFrame) else None
-    ranked_with = None if frame is None else frame.attrs.get("bcare")
-    layout = layout or Layout.parse(**ranked_with or {})
-    table, headers, others = _open(source, layout)
-    rated = table if evidence is None else tables.read(evidence, _expected(layout), layout.encoding)
-    labels = (
-        LabelSet.parse(layout.labels)
-        if layout.labels
-        else columns.label_set(rated, table, _cells(table, headers, "prediction"))
-    ).described(layout.meanings)
-    _check_whole(source, table, labels)
-    _check_guesses(table, headers, labels, layout, needs)
-    if layout.target:
-        table, headers = _with_target(table, headers, layout.target)
-    needs = {*needs, "prediction"} if needs_prediction else {*needs}
+    source = data.to_pandas() if hasattr(type(data), "features") else data
+    if not isinstance(source, Source):
+        raise UserError(f"Give a data frame, a Dataset or a file, not a {type(data).__name__}.")
+    frame, is_told = None, False
+    if isinstance(source, pd.DataFrame):
+        frame, is_told = source.copy(deep=False), "bcare" in source.attrs
+        options = frame.attrs["bcare"] = source.attrs.get("bcare", {}) | options
+    table, chosen, others = _open(source, options)
+    headers = roles(table, chosen, others)
+    if source is not data and "labels" not in options:
+        options["labels"] = _class_labels(data.features, headers)
+    cells = {role: tables.column(table, headers.get(role)) for role in NAMES}
+    rated = table if evidence is None else _table(evidence, chosen.values(), options)
+    labels = _label_set(options, rated, table, cells["prediction"])
+    if frame is None and Path(source).suffix.lower() not in tables.UNQUOTED:
+        _check_whole(table, labels)
+    _check_guesses(cells, chosen, labels, needs)
+    if target := options.get("target"):
+        cure = "leave out --target, or rule the column out with --column target="
+        tables.refuse(cells["target"], ~spaced(cells["target"]).isin(["", target.strip()]), cure)
+        header = headers.setdefault("target", "given target" if "target" in table else "target")
+        table[header] = target
+        cells["target"] = table[header]
+
+    values = labels.evidence(rated)
     if evidence is not None:
-        needs.add("id")
-    elif (values := columns.evidence(table, labels)) is None and "verifiable" in needs:
-        _require(table, headers, needs | {"target", "text"}, source)
-    _require(table, headers, needs, source)
+        needs = [*needs, "id"]
+    is_asked = "verifiable" in needs and values is None and evidence is None
+    _require(table, headers, [*needs, "target", "text"] if is_asked else needs, source)
     # A ranked file has such rows only if they were kept.
-    keeps = layout.keep_unlabelled or ("flag" in table and table.flag.str.contains(NO_LABEL).any())
-    tidy = _tidy(table, headers, labels, needs, keeps)
+    keeps = options.get("keep_unlabelled", False) or NO_LABEL in " ".join(table.get("flag", ()))
+    tidy, notes = _tidy(cells, labels, needs, keeps)
     if evidence is not None:
-        rated, values = _joined(tidy, rated, layout, labels, evidence)
-    if (probabilities := _probabilities(table, headers, tidy, labels, layout)) is None:
-        headers.pop("confidence", None)
-    taken = [] if ranked_with is not None else _columns_taken(table, headers, others, labels)
-    rater = columns.matching(rated, [columns.RATED_BY], "verifier") if values is not None else ""
+        if values is None:
+            raise UserError(f"{tables.title(evidence)} needs evidence_<label> for {labels}.")
+        positions = _joined(tidy, rated, chosen, evidence)
+        rated, values = rated.iloc[positions], values[positions]
+    # In a ranked file, they belong to the prediction column whose results have no suffix.
+    if f"risk_{headers.get('prediction')}" in table:
+        probabilities = None
+    elif "confidence" in headers:
+        predicted = labels.indices(tidy["prediction"])
+        probabilities = _from_confidence(cells["confidence"], predicted, len(labels.names), chosen)
+    else:
+        probabilities = labels.probabilities(table)
+    if probabilities is None and "confidence" in headers:
+        chosen["confidence"] = headers.pop("confidence")
+    rater = tables.matching(rated, [RATED_BY], "verifier") if values is not None else ""
     return Predictions(
         table,
         tidy,
         labels,
         headers,
-        pd.DataFrame({x: _predicted(table[x], labels, keeps) for x in others}, index=table.index),
+        chosen,
+        table[others].apply(_predicted, args=(labels, keeps)),
         values,
         probabilities,
-        spaced(rated[rater]).to_numpy(object) if rater else np.full(len(table), "", object),
-        tuple(Path(x).expanduser() for x in (source, evidence) if isinstance(x, Path | str)),
-        (*taken, *_odd_cells(table, headers, tidy, labels)),
+        spaced(tables.column(rated, rater)).to_numpy(object),
+        [Path(x).expanduser() for x in (source, evidence) if isinstance(x, Path | str)],
+        notes if is_told else _columns_taken(table.drop(columns=others), headers, labels) + notes,
         frame,
     )
 
 
-def read_rated(source: Source, layout: Layout | None = None) -> Predictions:
+def read_rated(source: Source, **options: Any) -> Predictions:
     """The rows that have a target, a text and evidence. The file need hold no prediction."""
-    given = read(source, layout, needs_prediction=False)
-    _require(given.table, given.headers, {"target", "text"}, source)
+    given = read(source, (), **options)
+    _require(given.table, given.headers, ["target", "text"], source)
     if given.evidence is None:
-        raise UserError(
-            f"{tables.title(source)} needs a column evidence_<label> for each of {given.labels}: "
-            "get them with `bcare rank --verifier NAME@URL`."
-        )
+        raise UserError(f"{source} has no evidence: get it with `bcare rank --verifier NAME@URL`.")
     is_readable = (given.tidy["target"] != "") & (spaced(given.tidy["text"]) != "")
     return given.take(np.flatnonzero(is_readable & ~np.isnan(given.evidence).all(axis=1)))
 
@@ -218,38 +218,106 @@ def spaced(cells: pd.Series) -> pd.Series:
     return cells.str.replace("\xa0", " ").str.strip()
 
 
-def _cells(table: pd.DataFrame, headers: Mapping[str, str], role: str) -> pd.Series:
-    """A role's column, or empty cells."""
-    return table[headers[role]] if role in headers else pd.Series("", table.index, str)
+def named(headers: Names, name: str, role: str) -> str:
+    """The header that a user named for a role."""
+    if tables.key(name) in RESULTS and (kept := tables.matching(headers, [f"input_{name}"], role)):
+        return kept
+    if found := name if name in headers else tables.matching(headers, [name], role):
+        return found
+    raise UserError(f"There is no column {name!r} for the {role}, only {tables.listed(headers)}.")
 
 
-def _expected(layout: Layout) -> list[str]:
-    return columns.expected(filter(None, [*layout.columns.values(), *layout.predictions]))
+def roles(table: pd.DataFrame, chosen: Headers, taken: Names = ()) -> Headers:
+    """The header for each role that has one: the `chosen` one, which may be "", or a usual one."""
+    ranked = [header for header in table if f"suggested_{header}" in table]  # further predictions
+    free = table.drop(columns=[*chosen.values(), *taken, *ranked], errors="ignore")
+    found = {role: chosen[role] if role in chosen else _usual(free, role) for role in NAMES}
+    return {role: header for role, header in found.items() if header}
 
 
-def _open(source: Source, layout: Layout) -> tuple[pd.DataFrame, dict[str, str], list[str]]:
-    """The table, each role's header, and the further columns of predictions."""
-    table, remembered = tables.read(source, _expected(layout), layout.encoding), {}
-    if columns.READ_AS in table:
-        stored = (each.partition("=") for each in table[columns.READ_AS].iloc[0].split(" | "))
-        # A column that has been renamed or removed since is looked for as usual.
-        remembered = {
-            role: name for role, _, name in stored if role in columns.NAMES and name in ["", *table]
-        }
-    predicted = [columns.named(list(table), name, "prediction") for name in layout.predictions]
-    first, *others = dict.fromkeys(predicted or [""])
-    chosen = remembered | dict(layout.columns) | ({"prediction": first} if first else {})
-    return table, columns.roles(table, chosen, others), others
+def _usual(table: pd.DataFrame, role: str) -> str:
+    headers = _confidences(table) if role == "confidence" else table
+    hint = f", or choose with --column {role}=NAME"
+    tiers = (tables.matching(headers, x.split(), role, hint) for x in NAMES[role].split(";"))
+    return next(filter(None, tiers), "")
 
 
-def _check_whole(source: Source, table: pd.DataFrame, labels: LabelSet) -> None:
+def _confidences(table: pd.DataFrame) -> list[str]:
+    """The columns with a confidence's name and numbers. Whole ones, such as votes, are none."""
+    if len(classes(table, "p") or classes(table, "logit")) > 1:
+        return []
+    found = []
+    for header, cells in table.items():
+        if tables.matching([header], NAMES["confidence"].split(), ""):
+            shares = _shares(cells, strict=False).dropna()
+            # A few cells out of range are mistakes, which reading the column then names.
+            if shares.between(0, 1 + tables.SLACK).mean() > 0.8 and any(shares % 1):
+                found.append(header)
+    return found
+
+
+def _table(source: Source, names: Names, options: Options) -> pd.DataFrame:
+    return tables.read(source, [*USUAL, *filter(None, names)], options.get("encoding", "utf-8"))
+
+
+def _open(source: Source, options: Options) -> tuple[pd.DataFrame, Headers, list[str]]:
+    """The table, the headers that were chosen for roles, and the further columns of predictions."""
+    asked = {role.lower(): name for role, name in pairs(options.get("column", ()), "text=Body")}
+    check_names(asked, NAMES, "role")
+    predictions = listed(asked.pop("prediction", ())) + listed(options.get("prediction", ()))
+    table = _table(source, [*asked.values(), *predictions], options)
+    stored = table[READ_AS].iloc[0] if READ_AS in table else ""
+    # A column that has been renamed or removed since is looked for as usual.
+    chosen = {
+        role: x for role, x in re.findall(r"(\w+)=(.*?)(?: \| |$)", stored) if x in ["", *table]
+    }
+    chosen |= {role: name and named(table, name, role) for role, name in asked.items()}
+    others = list(dict.fromkeys(named(table, name, "prediction") for name in predictions))
+    if others:
+        chosen["prediction"] = others.pop(0)
+    return table, chosen, others
+
+
+def _class_labels(features: Options, headers: Headers) -> dict[int, str]:
+    """What the numbers in a `Dataset`'s columns of type `ClassLabel` stand for."""
+    coded = (features.get(headers.get(role, "")) for role in ("prediction", "gold"))
+    names = {tuple(each.names) for each in coded if hasattr(each, "names")}
+    if len(names) > 1:
+        raise UserError("The predictions and the gold labels are numbered differently: cast one.")
+    return dict(enumerate(max(names, default=())))
+
+
+def _label_set(
+    options: Options, rated: pd.DataFrame, table: pd.DataFrame, written: pd.Series
+) -> LabelSet:
+    """The labels that were named, or else those that have columns, or else the three stances.
+
+    They are never taken from the rows, which may happen to lack one.
+    """
+    meanings = dict(pairs(options.get("describe", ()), "refute=it denies the claim"))
+    if asked := listed(options.get("labels", ())):
+        return LabelSet.parse(asked).described(meanings)
+    names = list(classes(rated, "evidence").values())
+    if is_ranked := {*RESULTS} <= {*table}:  # with no verifier, these columns are empty
+        names = names or [x for h, x in per_class(table, "evidence").items() if not any(table[h])]
+        written = pd.concat([written, table["suggested"]])
+    if len(names) < 2:
+        names = list((classes(table, "p") or classes(table, "logit")).values())
+        own = {spelling(name) for name in names if not stance(name)}
+        if own.isdisjoint(map(spelling, written.unique())) or any(map(is_code, names)):
+            names = list(filter(stance, names))
+    labels = LabelSet.of(names, written) if len(names) > 1 else LabelSet()
+    if labels.stances and not is_ranked:  # which keeps the words that it was ranked with
+        labels = LabelSet(tuple(each for each in STANCES if each in labels.stances.values()))
+    return labels.described(meanings)
+
+
+def _check_whole(table: pd.DataFrame, labels: LabelSet) -> None:
     """Refuse a cell that holds other rows: two stray quotation marks make valid CSV of those.
 
     Such a cell has a row's worth of separators, and a label among the cells of its first or last
     line.
     """
-    if isinstance(source, pd.DataFrame) or Path(source).suffix.lower() in tables.UNQUOTED:
-        return
 
     def holds_rows(text: str) -> bool:
         first, *_, last = (re.split(f"[{tables.SEPARATORS}]", x) for x in text.split("\n"))
@@ -265,192 +333,172 @@ def _check_whole(source: Source, table: pd.DataFrame, labels: LabelSet) -> None:
         tables.refuse(long, long.map(holds_rows).astype(bool), cure)
 
 
-def _check_guesses(
-    table: pd.DataFrame,
-    headers: Mapping[str, str],
-    labels: LabelSet,
-    layout: Layout,
-    needs: Collection[str],
-) -> None:
+def _check_guesses(cells: Cells, chosen: Names, labels: LabelSet, needs: Names) -> None:
     """Refuse a column that was taken for its name, if its cells say that it is something else."""
-    target, gold, predicted = (_cells(table, headers, x) for x in ("target", "gold", "prediction"))
-    filled = set(target.str.strip().str.lower().unique()) - {"", *NO_GOLD}
-    numbers = {str(number) for number in range(len(labels.names))}
+    target, gold = cells["target"], cells["gold"]
+    filled = {*target.str.strip().str.lower().unique()} - {*NO_GOLD}
+    numbers = list(map(str, range(len(labels.names))))
     is_label = (labels.find(each) or spelling(each) in numbers for each in filled)
-    if filled and all(is_label) and "target" not in layout.columns:
+    if "target" not in chosen and filled and all(is_label):
         raise UserError(
             f"Every value of {target.name!r} is a label's name or number, but the target is what a "
             f"text takes a stance on: if these are gold labels, say --column gold={target.name}, "
             "and give the target with --target TEXT or --column target=NAME."
         )
-    is_vague = tables.key(str(gold.name)) in ("label", "stance") and "gold" not in layout.columns
-    if "gold" not in needs or not is_vague:
-        return
-    names = labels.recognise(gold)
-    if len(agrees := (names == labels.recognise(predicted))[names != ""]) and agrees.all():
-        raise UserError(
-            f"{gold.name!r} equals the prediction on every row that has one, as when a tool "
-            "exports what it suggested: name the column of true labels with --column gold=NAME."
-        )
+    is_vague = "gold" not in chosen and tables.key(str(gold.name)) in ("label", "stance")
+    if "gold" in needs and is_vague:
+        names = labels.recognise(gold)
+        if any(names) and all((names == "") | (names == labels.recognise(cells["prediction"]))):
+            raise UserError(
+                f"{gold.name!r} equals the prediction on every row that has one, as when a tool "
+                "exports what it suggested: name the column of true labels with --column gold=NAME."
+            )
 
 
-def _with_target(
-    table: pd.DataFrame, headers: dict[str, str], target: str
-) -> tuple[pd.DataFrame, dict[str, str]]:
-    if header := headers.get("target"):
-        differs = ~table[header].str.strip().isin(["", target.strip()])
-        cure = "leave out --target, or rule the column out with --column target="
-        tables.refuse(table[header], differs, cure)
-    header = header or ("target" if "target" not in table else "given target")
-    return table.assign(**{header: target}), headers | {"target": header}
-
-
-def _require(
-    table: pd.DataFrame, headers: Mapping[str, str], needs: set[str], source: Source
-) -> None:
-    if missing := [role for role in columns.NAMES if role in needs and role not in headers]:
+def _require(table: pd.DataFrame, headers: Names, needs: Names, source: Source) -> None:
+    if missing := [role for role in NAMES if role in needs and role not in headers]:
         cure = " ".join(f"--column {role}=NAME" for role in missing)
         if "target" in missing:
             cure += ", or give one target for all rows with --target"
         raise UserError(
             f"{tables.title(source)} has no {' and no '.join(map(repr, missing))} column, only "
-            f"{columns.listed(list(table))}: add it, or say which it is with {cure}."
+            f"{tables.listed(table)}: add it, or say which it is with {cure}."
         )
 
 
 def _predicted(cells: pd.Series, labels: LabelSet, keeps: bool) -> pd.Series:
-    if keeps and (names := labels.recognise(cells)).ne("").any():
+    if keeps and any(names := labels.recognise(cells)):
         return names
-    hint = "" if keeps else "; --keep-unlabelled puts such rows at the top of the queue"
-    names = labels.read(cells, hint=hint)
-    tables.refuse(cells, names == "", f"write one of {labels}, or remove the row{hint}")
-    return names
+    return labels.read(cells, (), "" if keeps else "; --keep-unlabelled puts such rows first")
 
 
-def _tidy(
-    table: pd.DataFrame, headers: Mapping[str, str], labels: LabelSet, needs: set[str], keeps: bool
-) -> pd.DataFrame:
-    cells = {role: _cells(table, headers, role) for role in columns.NAMES if role != "confidence"}
+def _tidy(cells: Cells, labels: LabelSet, needs: Names, keeps: bool) -> tuple[pd.DataFrame, list]:
+    """Each role's cells as they are meant, and a note for each kind of cell that is of no use."""
     for role, most in MOST_CHARACTERS.items():
         is_long = cells[role].str.len() > most
         tables.refuse(cells[role], is_long, f"cut it to the limit of {most:,} characters")
-        if role in needs:
-            tables.refuse(cells[role], spaced(cells[role]) == "", "fill it in, or remove the row")
-    tidy = pd.DataFrame(cells).assign(id=spaced(cells["id"]), target=spaced(cells["target"]))
-    if "prediction" in headers:
+    tidy = pd.DataFrame(cells).drop(columns="confidence")
+    tidy = tidy.assign(id=spaced(cells["id"]), target=spaced(cells["target"]))
+    if cells["prediction"].name:
         tidy["prediction"] = _predicted(cells["prediction"], labels, keeps)
-    gold = cells["gold"]
+    gold, notes = cells["gold"], []
     tidy["gold"] = labels.read(gold, NO_GOLD) if "gold" in needs else labels.recognise(gold)
-    is_lost = _is_rounded(tidy["id"]) | (tidy["id"] == "")
-    if "id" in needs:
-        cure = "a join needs each row's whole id, so restore it and save the column as text"
-        tables.refuse(cells["id"], is_lost, cure)
-    _check_distinct(tidy.loc[~is_lost, ["id", "target"]], gold=tidy["gold"])
-    return tidy
+    is_lost = tidy["id"].str.fullmatch(r"([0-9]([.,][0-9]+)?[eE]\+[0-9]+)?")
+    for role, is_odd, words in [
+        ("id", is_lost, "is blank, or was rounded by a spreadsheet"),
+        ("target", tidy["target"] == "", "is blank"),
+        ("text", spaced(tidy["text"]) == "", "is blank"),
+        ("gold", (tidy["gold"] == "") & (spaced(gold) != ""), "counts as unlabelled"),
+    ]:
+        if role in needs and role != "gold":
+            tables.refuse(cells[role], is_odd, f"restore the {role} as text, or remove the row")
+        if cells[role].name and is_odd.any():
+            rows = f"{is_odd.sum():,} of the rows, first in row {is_odd.idxmax()}"
+            notes.append(f"The column {cells[role].name!r} {words} in {rows}.")
+    _check_distinct(tidy.loc[~is_lost, ["id", "target"]])
+    return tidy, notes
 
 
-def _is_rounded(ids: pd.Series) -> pd.Series:
-    return ids.str.fullmatch(r"[0-9](?:[.,][0-9]+)?[eE]\+[0-9]+")
+def _check_distinct(keys: pd.DataFrame, where: str = "") -> None:
+    """One id may come once per target."""
+    if len(twice := keys[keys.duplicated()]):
+        rows = keys.index[(keys == twice.iloc[0]).all(axis=1)]
+        raise UserError(
+            f"Rows {rows[0]} and {rows[1]}{where} both have id {twice['id'].iloc[0]}: keep one row "
+            "per text, not a row per annotator, and give each text an id of its own."
+        )
 
 
-def _probabilities(
-    table: pd.DataFrame,
-    headers: Mapping[str, str],
-    tidy: pd.DataFrame,
-    labels: LabelSet,
-    layout: Layout,
+def _joined(tidy: pd.DataFrame, rated: pd.DataFrame, chosen: Headers, source: Source) -> pd.Series:
+    """Each row's position in the table of evidence: by id, and by target if both have one."""
+    file, keys = tables.title(source), pd.DataFrame(index=rated.index)
+    for role in ("id", "target") if any(tidy["target"]) else ("id",):
+        if header := tables.matching(rated, [chosen.get(role, "")], role) or _usual(rated, role):
+            keys[role] = spaced(rated[header])
+    _require(rated, keys, ["id"], source)
+    _check_distinct(keys, f" of {file}")
+    if len(twice := tidy["id"][tidy.duplicated(list(keys))]):
+        raise UserError(f"The id {twice.iloc[0]} has two targets, so {file} needs a target column.")
+    positions = tidy[list(keys)].merge(keys.assign(at=range(len(keys))), how="left")["at"]
+    cure = f"{file} has no such {' and '.join(keys)}, so make them match, or add an empty row there"
+    tables.refuse(tidy["id"], positions.isna().to_numpy(), cure)
+    return positions
+
+
+def _shares(cells: pd.Series, strict: bool) -> pd.Series:
+    values = tables.numbers(cells, strict)
+    # A language model often states its confidence out of 100, and not always on every row.
+    is_over = values > 1 + tables.SLACK
+    is_percent = tables.key(str(cells.name)) != "score" and values[is_over].median() > 10
+    return values.mask(is_over & is_percent, values / 100)
+
+
+def _from_confidence(
+    cells: pd.Series, predicted: np.ndarray, count: int, chosen: Names
 ) -> Floats | None:
-    # In a ranked file, they belong to the prediction column whose results have no suffix.
-    if f"risk_{headers.get('prediction')}" in table:
+    """The probabilities of `count` classes, from the predicted one's. The others share the rest.
+
+    Of two classes, a column that is low wherever one is predicted is the other's probability.
+    No likeliest class has less than an even chance. So a lower confidence counts as a guess, and
+    a column with many is something else, such as a toxicity score, unless it is sure to be one.
+    """
+    is_sure = "confidence" in chosen or "conf" in cells.name.lower()
+    own = tables.within(cells, _shares(cells, strict=True), 1).where(predicted >= 0)
+    means = own.groupby(predicted).mean().dropna()
+    # A file of two stances is read with three labels, unless it names them.
+    is_binary = count == 2 or (len(means) == 2 and own.count() >= 20 and not is_sure)
+    if is_binary and means.min() < 0.5:
+        is_low = predicted == means.idxmin()
+        if not own[is_low].max() > own[~is_low].min():
+            own = own.mask(is_low, 1 - own)
+    if not is_sure and (own.dropna() < 1 / count - 0.05).mean() > 0.1:
         return None
-    if "confidence" not in headers:
-        return columns.probabilities(table, labels)
-    cells, predicted = table[headers["confidence"]], labels.indices(tidy["prediction"])
-    is_sure = "confidence" in layout.columns or "conf" in headers["confidence"].lower()
-    return columns.from_confidence(cells, predicted, len(labels.names), is_sure)
+    column = own.clip(lower=1 / count).to_numpy()[:, None]
+    return np.where(predicted[:, None] == range(count), column, (1 - column) / (count - 1))
 
 
-def _columns_taken(
-    table: pd.DataFrame, headers: Mapping[str, str], others: Sequence[str], labels: LabelSet
-) -> list[str]:
+def _columns_taken(table: pd.DataFrame, headers: Headers, labels: LabelSet) -> list[str]:
     """Notes on the columns that were taken under another name, and on likely ones that were not."""
-    guesses = [f"{tables.quoted(x)} as the {role}" for role, x in headers.items() if x != role]
-    used, notes = [*headers.values(), *others], []
-    for kind, words in {"evidence": "evidence", "p": "probabilities", "logit": "logits"}.items():
-        found = [x for x, label in columns.declared(table, kind).items() if labels.find(label)]
-        used += found
-        if not all(header.startswith(f"{kind}_") for header in found):
-            guesses.append(f"{columns.listed(found)} as {words}")
-    if guesses:
+    taken, notes = {header: role for role, header in headers.items()}, []
+    for kind in KINDS:
+        taken |= {x: f"{kind}_{name.lower()}" for x, name in labels.headers(table, kind).items()}
+    if guesses := [f"{tables.quoted(x)} as the {role}" for x, role in taken.items() if x != role]:
         notes.append(f"Reading {'; '.join(guesses)}. Name another column with --column ROLE=NAME.")
-    if left := columns.unused(table, labels, used):
+    free = (header for header in table if header not in taken)
+    if left := [x for x in free if re.search(_LIKE_A_SCORE, x) or labels.find(x)]:
         notes.append(
-            f"Not used: {columns.listed(left)}. bcare reads the prediction's probability, from 0 "
+            f"Not used: {tables.listed(left)}. bcare reads the prediction's probability, from 0 "
             f"to 1, or evidence_<label>, p_<label> or logit_<label> for {labels}."
         )
     return notes
 
 
-def _odd_cells(
-    table: pd.DataFrame, headers: Mapping[str, str], tidy: pd.DataFrame, labels: LabelSet
-) -> list[str]:
-    """A note for each kind of cell that is read, but is not what its column should hold."""
-    odd = {
-        "id": (_is_rounded(tidy["id"]), "has been rounded by a spreadsheet"),
-        "text": (spaced(tidy["text"]) == "", "is blank"),
-        "gold": (
-            (tidy["gold"] == "") & (spaced(_cells(table, headers, "gold")) != ""),
-            f"is none of {labels}, and counts as unlabelled,",
-        ),
-    }
-    return [
-        f"The column {headers[role]!r} {words} in {found.sum():,} of the rows, first in row "
-        f"{found.idxmax()}."
-        for role, (found, words) in odd.items()
-        if role in headers and found.any()
-    ]
+# Old names, until their users have moved.
+class Layout(dict):
+    def __init__(self, labels=(), predictions=(), **more):
+        given = {"labels": labels, "prediction": predictions} | more
+        super().__init__({name: x for name, x in given.items() if x})
+
+    @staticmethod
+    def parse(**options):
+        (layout := Layout()).clear()
+        layout.update(options)
+        return layout
 
 
-def _check_distinct(keys: pd.DataFrame, where: str = "", gold: pd.Series | None = None) -> None:
-    """One id may come once per target."""
-    if len(twice := keys[keys.duplicated()]):
-        rows = keys.index[(keys == twice.iloc[0]).all(axis=1)]
-        cure = "remove one, or give it an id of its own"
-        if gold is not None and gold.loc[rows].nunique() > 1:
-            cure = (
-                "their gold labels differ, as with a row per annotator, so keep one row per text, "
-                "with the label that was agreed"
-            )
-        raise UserError(
-            f"Rows {rows[0]} and {rows[1]}{where} both have id {twice['id'].iloc[0]}: {cure}."
-        )
+def opened(data, options, caller):
+    check_options(options, caller)
+    return data, options
 
 
-def _joined(
-    tidy: pd.DataFrame, rated: pd.DataFrame, layout: Layout, labels: LabelSet, source: Source
-) -> tuple[pd.DataFrame, Floats]:
-    """Each row's cells and evidence in another table: by id, and by target if both have one."""
-    chosen = {role: "" for role in columns.NAMES if role not in ("id", "target")}
-    for role in {"id", "target"} & {*layout.columns}:
-        if columns.matching(rated, [layout.columns[role]], role):
-            chosen[role] = layout.columns[role]
-    headers, file = columns.roles(rated, chosen), tables.title(source)
-    _require(rated, headers, {"id"}, source)
-    try:
-        values = columns.evidence(rated, labels)
-    except UserError as error:
-        raise UserError(f"{file}: {error}") from error
-    if values is None:
-        raise UserError(f"{file} needs a column evidence_<label> for each of {labels}.")
-    on = ["id", "target"] if "target" in headers and (tidy["target"] != "").any() else ["id"]
-    keys = pd.DataFrame({role: spaced(rated[headers[role]]) for role in on})
-    _check_distinct(keys, f" of {file}")
-    if on == ["id"] and len(twice := tidy["id"][tidy["id"].duplicated()]):
-        raise UserError(f"The id {twice.iloc[0]} has two targets, so {file} needs a target column.")
-    positions = tidy[on].merge(keys.assign(at=range(len(keys))), how="left")["at"]
-    if len(lost := tidy["id"][positions.isna().to_numpy()]):
-        raise UserError(
-            f"{file} has no evidence for {len(lost):,} of the rows, first for id {lost.iloc[0]} in "
-            f"row {lost.index[0]}: make the {' and '.join(on)} match, or add an empty row for it."
-        )
-    return rated.iloc[positions], values[positions]
+_read, _read_rated = read, read_rated
+
+
+def read(data, needs=("prediction",), evidence=None, needs_prediction=True, **options):
+    if isinstance(needs, Layout):
+        return _read(data, evidence or (), **needs)
+    return _read(data, needs, evidence, **options)
+
+
+def read_rated(source, layout=None, **options):
+    return _read_rated(source, **(layout or options))

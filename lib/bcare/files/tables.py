@@ -11,9 +11,10 @@ import unicodedata
 import warnings
 import zipfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import accumulate, islice
+from functools import partial
+from itertools import accumulate, islice, product
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -33,15 +34,15 @@ SHEET_ROWS, CELL_CHARACTERS = 1_048_575, 32_767
 _NUMBER = r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?"
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _ESCAPE = re.compile("_(?=x[0-9A-Fa-f]{4}_)")  # what a workbook would read as a character's code
+SLACK = 0.001  # by which rounding may take a probability past 1
 UNSCORED = "score the row, or write inf so that it is reviewed first"
 
-Rows = Iterable[Sequence[str]]
 Source: TypeAlias = Path | str | pd.DataFrame
 
 
 def title(source: Source) -> str:
     """A file or a data frame, as the subject of a message."""
-    return "The table" if isinstance(source, pd.DataFrame) else str(source)
+    return str(source) if isinstance(source, Path | str) else "The table"
 
 
 def key(header: str) -> str:
@@ -52,6 +53,37 @@ def key(header: str) -> str:
 def quoted(text: object) -> str:
     """A cell's text for a message: on one line, and short."""
     return repr(text if len(str(text)) <= 40 else str(text)[:40] + "…")
+
+
+def listed(headers: Iterable[str]) -> str:
+    """Some headers, for a message."""
+    shown = list(map(quoted, headers))
+    return ", ".join(shown if len(shown) <= 12 else [*shown[:12], "…"])
+
+
+def matching(headers: Iterable[str], names: Iterable[str], role: str, hint: str = "") -> str:
+    """The one header that is one of the names, whatever its case and spacing; "" if none is."""
+    keys = set(map(key, names))
+    found = [header for header in headers if key(header) in keys]
+    if len(found) > 1:
+        raise UserError(
+            f"Both {found[0]!r} and {found[1]!r} could be the {role}: rename one{hint}."
+        )
+    return found[0] if found else ""
+
+
+def column(table: pd.DataFrame, header: str | None) -> pd.Series:
+    """The cells under a header, or empty ones if there is none."""
+    return table[header] if header else pd.Series("", table.index, str)
+
+
+def beside(cells: pd.DataFrame, added: Collection[str]) -> pd.DataFrame:
+    """A file's columns, with `input_` before the name of any that an added one would hide."""
+    keys, names = set(map(key, added)), {header: header for header in cells}
+    for header in (header for header in cells if key(str(header)) in keys):
+        while names[header] in cells:
+            names[header] = f"input_{names[header]}"
+    return cells.rename(columns=names)
 
 
 def refuse(cells: pd.Series, wrong: pd.Series | np.ndarray, cure: str) -> None:
@@ -77,22 +109,27 @@ def numbers(cells: pd.Series, strict: bool = True) -> pd.Series:
     return values.mask(is_percent, values / 100)
 
 
-def _is_formula(cells: pd.Series) -> pd.Series:
-    opens_one = cells.str.lstrip("' \t\r\n").str.startswith(("=", "+", "-", "@"))
-    return opens_one & ~cells.str.fullmatch(_NUMBER) if opens_one.any() else opens_one
+def within(cells: pd.Series, values: pd.Series, top: int) -> pd.Series:
+    """The `values` of a column's cells, which must run from 0 to `top`."""
+    refuse(cells, (values < 0) | (values > top + SLACK), f"it must be from 0 to {top}")
+    return values.clip(upper=top)
 
 
 def _guarded(cells: pd.Series) -> pd.Series:
     """Text for a CSV file, with an apostrophe before what a spreadsheet would run as a formula."""
-    risky = _is_formula(cells)
-    return cells.mask(risky, "'" + cells) if risky.any() else cells
+    # The csv module leaves a lone carriage return unquoted, which would end the row.
+    cells = cells.astype(str).fillna("").str.replace("\r\n", "\n").str.replace("\r", "\n")
+    return cells.mask(_is_formula(cells), "'" + cells)
 
 
 def _unguarded(cells: pd.Series) -> pd.Series:
     """The inverse of `_guarded`."""
-    if not (marked := cells.str.startswith("'")).any():
-        return cells
-    return cells.mask(marked & _is_formula(cells.str[1:]), cells.str[1:])
+    bare = cells.str.removeprefix("'")
+    return cells.mask(_is_formula(bare), bare)
+
+
+def _is_formula(cells: pd.Series) -> pd.Series:
+    return cells.str.match("[' \t\n]*[-=+@]") & ~cells.str.fullmatch(_NUMBER)
 
 
 def read(source: Source, expect: Collection[str], encoding: str = "utf-8") -> pd.DataFrame:
@@ -103,8 +140,21 @@ def read(source: Source, expect: Collection[str], encoding: str = "utf-8") -> pd
     """
     if isinstance(source, pd.DataFrame):
         return _trimmed(_as_text(source), source)
-    (table,) = _read(source, expect, encoding, whole=False).values()
-    return _trimmed(table, source)
+    tabs = _tabs(source, expect, encoding, 10 * HEADER_ROWS)
+    most = max(tab.likeness for tab in tabs.values())
+    best, *rivals = [name for name, tab in tabs.items() if tab.likeness == most]
+    if rivals and most > 2:
+        raise UserError(f"{source} has a table on both {best!r} and {rivals[0]!r}: keep one sheet.")
+    table, _, at = tabs[best]
+    if at > HEADER_ROWS:
+        raise UserError(f"The header is in row {at}, past the limit of {HEADER_ROWS}: move it up.")
+    for number, row in table.loc[:at].iterrows():
+        if _filled(row) > max(1, _filled(table.columns) * 2 / 3):
+            raise UserError(
+                f"Row {number} looks like a row of the table, but is above the header in row "
+                f"{at}: move the header to the top, or remove the row."
+            )
+    return _trimmed(table.loc[at:], source)
 
 
 def read_whole(
@@ -114,14 +164,25 @@ def read_whole(
 
     Rows above the header count too, since a sort may have put the header anywhere among them.
     """
-    found = _read(path, expect, encoding, whole=True).items()
-    return {tab: _trimmed(x, path) for tab, x in found if (x.map(str.strip) != "").any(axis=None)}
+    found = {}
+    for name, (table, _, at) in _tabs(path, expect, encoding, MOST_ROWS).items():
+        filled = (table.map(str.strip) != "").sum(axis=1)
+        if len(rows := table[filled > (table.index < at)]):  # one cell above it is a title
+            found[name] = _trimmed(rows, path)
+    return found
 
 
-def _read(
-    path: Path | str, expect: Collection[str], encoding: str, whole: bool
-) -> dict[str, pd.DataFrame]:
-    path, wanted = Path(path).expanduser(), {key(name) for name in expect}
+class _Tab(NamedTuple):
+    """The rows above and below a header, its `likeness` to one, and the row that it is `at`."""
+
+    table: pd.DataFrame
+    likeness: int = 0
+    at: int = 0
+
+
+def _tabs(path: Path | str, expect: Collection[str], encoding: str, depth: int) -> dict[str, _Tab]:
+    """A file's tables, each headed by the best of its first `depth` rows."""
+    path, wanted = Path(path).expanduser(), set(map(key, expect))
     suffix = path.suffix.lower()
     if not path.is_file():
         raise UserError(f"There is no file {path}: check its name and folder.")
@@ -129,28 +190,26 @@ def _read(
         raise UserError(f"{path} cannot be read: save it as CSV, TSV, xlsx, JSON Lines or Parquet.")
     if path.stat().st_size > (most := MEGABYTES.get(suffix, TEXT_MEGABYTES)) * 10**6:
         raise UserError(f"{path} is over the limit of {most} MB for its format: split it.")
+    if suffix in (".xlsx", ".xlsm"):
+        return {name: _framed(rows, wanted, depth) for name, rows in _workbook(path).items()}
+    if suffix == ".parquet":
+        return {"": _Tab(_parquet(path))}
+    if suffix in (".jsonl", ".ndjson"):
+        return {"": _Tab(_json_lines(path, encoding))}
+    return {"": _delimited(path, encoding, wanted, depth)}
+
+
+def _lines(path: Path, encoding: str) -> Iterator[str]:
     with path.open("rb") as file:  # a file that says what it is, as ours do, is believed
         is_marked = file.read(3) == codecs.BOM_UTF8
     try:
-        encoding = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" or is_marked else encoding
-        "".encode(encoding)
-    except LookupError:
-        raise UserError(f"There is no encoding {encoding!r}: try cp1252 or utf-16.") from None
-    try:
-        if suffix in (".xlsx", ".xlsm"):
-            return _workbook(path, wanted, whole)
-        if suffix == ".parquet":
-            table = _parquet(path)
-        elif suffix in (".jsonl", ".ndjson"):
-            table = _json_lines(path, encoding)
-        else:
-            table = _delimited(path, wanted, encoding, whole)
-    except UnicodeError:
+        with path.open(encoding="utf-8-sig" if is_marked else encoding) as text:
+            yield from text
+    except (UnicodeError, LookupError):
         raise UserError(
-            f"{path} is not {encoding.removesuffix('-sig')} text: name its encoding with "
-            "--encoding, such as cp1252 (Excel on Windows) or utf-16, or save it as UTF-8."
+            f"{path} is not {encoding} text: name its encoding with --encoding, such as cp1252 "
+            "(Excel on Windows) or utf-16, or save it as UTF-8."
         ) from None
-    return {"": table}
 
 
 def _trimmed(table: pd.DataFrame, source: Source) -> pd.DataFrame:
@@ -168,102 +227,74 @@ def _trimmed(table: pd.DataFrame, source: Source) -> pd.DataFrame:
     return pd.DataFrame(columns)[is_filled]
 
 
-def _filled(row: Sequence[str]) -> int:
+def _filled(row: Iterable[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
-def _header(rows: Rows, wanted: set[str], whole: bool) -> tuple[int, int]:
-    """How much the best of the first rows looks like a header, and how many rows lie above it.
+def _likeness(row: Sequence[str], wanted: set[str]) -> int:
+    """How much a row looks like a header.
 
     One wanted name may be a word in the data, so it takes two to beat the first row of two cells.
     """
-
-    def score(row: Sequence[str]) -> int:
-        names = len(wanted & set(map(key, row)))
-        return 1 + names if names > 1 else min(2, _filled(row))
-
-    scores = list(map(score, islice(rows, None if whole else 10 * HEADER_ROWS))) or [0]
-    return max(scores), scores.index(max(scores))
+    names = len(wanted & set(map(key, row)))
+    return 1 + names if names > 1 else min(2, _filled(row))
 
 
-def _framed(rows: Rows, above: int, whole: bool) -> pd.DataFrame:
-    """The rows under the header, and if `whole`, those above it that are more than a title."""
-    rest = iter(rows)
-    upper, header = list(islice(rest, above)), list(next(rest, []))
-    if whole:
-        kept = [row if _filled(row) > 1 else [] for row in upper]
-        table = _framed([header, *kept, *rest], 0, whole=False)
-        return table.set_axis(table.index - (table.index <= above + 1))
-    if above >= HEADER_ROWS:
-        raise UserError(
-            f"The header is in row {above + 1}, past the limit of {HEADER_ROWS}: move it up."
-        )
-    for number, row in enumerate(upper, 1):
-        if _filled(row) > max(1, _filled(header) * 2 / 3):
-            raise UserError(
-                f"Row {number} looks like a row of the table, but is above the header in row "
-                f"{above + 1}: move the header to the top, or remove the row."
-            )
-    blocks, start = [pd.DataFrame(columns=range(len(header)), dtype=str)], above + 2
-    while block := list(islice(rest, 20_000)):
-        even = [_fitted(row, len(header), number) for number, row in enumerate(block, start)]
-        blocks.append(pd.DataFrame(even, index=range(start, start + len(block)), dtype=str))
-        start += len(block)
-        if start - above - 2 > MOST_ROWS:
+def _framed(rows: Iterator[list[str]], wanted: set[str], depth: int) -> _Tab:
+    """Rows as a table. One may stop short of the header's end, but may not go past it."""
+    block = list(islice(rows, depth)) or [[]]
+    header = max(block, key=lambda row: _likeness(row, wanted))
+    at, width = block.index(header) + 1, len(header)
+    blocks, start = [], 1
+    while block:
+        for number, row in enumerate(block, start):
+            if "".join(row[width:]).strip():
+                raise UserError(
+                    f"Row {number} has {len(row)} cells, but the header has {width}: put quotes "
+                    "around any cell that holds the separator, or head the first cell if it is a "
+                    "row name, as R writes it."
+                )
+        even = [row[:width] + [""] * (width - len(row)) for row in block]
+        blocks.append(pd.DataFrame(even, range(start, number + 1), header, str))
+        if number - at > MOST_ROWS:
             raise UserError(f"The file is over the limit of {MOST_ROWS:,} rows: split it.")
-    return pd.concat(blocks).set_axis(header, axis=1)
+        block, start = list(islice(rows, 20_000)), number + 1
+    return _Tab(pd.concat(blocks).drop(index=at), _likeness(header, wanted), at)
 
 
-def _fitted(row: Sequence[str], width: int, number: int) -> Sequence[str]:
-    """A row at the header's width. It may stop short, but may not go past the header's end."""
-    if "".join(row[width:]).strip():
-        raise UserError(
-            f"Row {number} has {len(row)} cells, but the header has {width}: put quotes around any "
-            "cell that holds the separator, or head the first cell if it is a row name, as R "
-            "writes it."
-        )
-    return row if len(row) == width else [*row[:width], *[""] * (width - len(row))]
-
-
-def _delimited(path: Path, wanted: set[str], encoding: str, whole: bool) -> pd.DataFrame:
-    with path.open(encoding=encoding) as file:
-        opening = file.read(-1 if whole else 100_000).split("\n")
-    found = {
-        each: _header(csv.reader(opening, delimiter=each, skipinitialspace=True), wanted, whole)
-        for each in SEPARATORS
-    }
-    separator = max(found, key=lambda each: found[each][0])
-    above = found[separator][1]
+def _delimited(path: Path, encoding: str, wanted: set[str], depth: int) -> _Tab:
+    opening = [line[:100_000] for line in islice(_lines(path, encoding), depth)] or [""]
+    split = partial(csv.reader, skipinitialspace=True)
+    separator, header = max(
+        product(SEPARATORS, opening),
+        key=lambda pair: _likeness(next(split([pair[1]], delimiter=pair[0])), wanted),
+    )
 
     def rows(**dialect: Any) -> Iterator[list[str]]:
-        number = 0
-        with path.open(encoding=encoding) as file:
-            try:
-                for row in csv.reader(file, delimiter=separator, skipinitialspace=True, **dialect):
-                    if separator == "\t" and any("\t" in x and "\n" in x for x in row):
-                        raise csv.Error("a quotation runs over several rows")
-                    number += 1
-                    yield row
-            except csv.Error as error:
-                raise _Misquoted(
-                    f"Row {number + 1} of {path} has a stray quotation mark, or a cell of over "
-                    f"{csv.field_size_limit():,} characters: put the cell in quotes and double "
-                    "those inside it, or shorten it."
-                ) from error
+        number = 1
+        try:
+            for row in split(_lines(path, encoding), delimiter=separator, **dialect):
+                if separator == "\t" and any("\t" in x and "\n" in x for x in row):
+                    raise csv.Error("a quotation runs over several rows")
+                yield row
+                number += 1
+        except csv.Error as error:
+            raise UserError(
+                f"Row {number} of {path} has a stray quotation mark, or a cell of over "
+                f"{csv.field_size_limit():,} characters: put the cell in quotes and double "
+                "those inside it, or shorten it."
+            ) from error
 
     try:
-        table = _framed(rows(strict=True), above, whole)
-    except _Misquoted:
+        table, *found = _framed(rows(strict=True), wanted, depth)
+    except UserError:
         # Stance benchmarks are tab-separated with no quoting, and a tweet may open with a quote.
         # That cannot be so if the header is quoted, and the quotes would then join its names.
-        if separator != "\t" or '"' in opening[above]:
+        if separator != "\t" or '"' in header:
             raise
-        table = _framed(rows(quoting=csv.QUOTE_NONE), above, whole)
-    return table.apply(_unguarded).set_axis(_unguarded(pd.Series(table.columns, dtype=str)), axis=1)
-
-
-class _Misquoted(UserError):
-    """A delimited file whose quotation marks do not pair up."""
+        table, *found = _framed(rows(quoting=csv.QUOTE_NONE), wanted, depth)
+    headers = _unguarded(pd.Series(table.columns, dtype=str))
+    return _Tab(table.apply(_unguarded).set_axis(headers, axis=1), *found)
 
 
 def _text(value: object) -> str:
@@ -274,70 +305,52 @@ def _text(value: object) -> str:
     return "" if value is None else str(value).encode(errors="replace").decode()
 
 
-def _workbook(path: Path, wanted: set[str], whole: bool) -> dict[str, pd.DataFrame]:
+def _workbook(path: Path) -> dict[str, Iterator[list[str]]]:
+    """Each tab's rows. A formula stands for its result, or for itself if it was never run."""
     import openpyxl
     from openpyxl.utils.escape import unescape
 
-    def shown(cell: Any, results: bool) -> str | None:
-        """A cell's text. For a formula, that is its result, or None if it was never run."""
-        if cell.value is None:
-            return None if results and cell.data_type == "n" else ""
+    def filled(row: Sequence[Any]) -> dict[int, str]:
         # An array formula is an object, and Excel writes a control character as _x000D_.
-        text = _text(getattr(cell.value, "text", cell.value))
-        return unescape(text) if "_x" in text else text
+        cells = (cell for cell in row if cell.value is not None or cell.data_type != "n")
+        return {x.column: unescape(_text(getattr(x.value, "text", x.value))) for x in cells}
 
-    def cells(row: Sequence[Any], results: bool) -> list[Any]:
-        """A row without its blank end, which one stray space can make 16,384 cells long."""
-        end = len(row)
-        while end and not results and not _text(row[end - 1].value).strip():
-            end -= 1
-        return [shown(cell, results) for cell in row[: MOST_COLUMNS if results else end]]
-
-    def sheets(results: bool) -> dict[str, list[list[Any]]]:
+    def sheets(results: bool) -> dict[str, list[dict[int, str]]]:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(file, read_only=True, data_only=results)
             for sheet in book.worksheets:
                 sheet.reset_dimensions()  # some programs write a wrong size
-            return {s.title: [cells(row, results) for row in s.rows] for s in book.worksheets}
+            return {sheet.title: list(map(filled, sheet.rows)) for sheet in book.worksheets}
+
+    def even(rows: list[dict[int, str]]) -> Iterator[list[str]]:
+        ends = [max((at for at in row if row[at].strip()), default=0) for row in rows]
+        if (width := max(ends, default=0)) > MOST_COLUMNS:
+            raise UserError(
+                f"Row {1 + ends.index(width)} of {path} reaches column {width:,}, past the limit "
+                f"of {MOST_COLUMNS:,}: clear the cells to the right of the table."
+            )
+        return ([row.get(at + 1, "") for at in range(width)] for row in rows)
 
     try:
-        typed = sheets(results=False)
+        tabs = sheets(results=False)
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
         raise UserError(f"{path} is not an xlsx workbook: save it again as one.") from error
-    found = {tab: _header(rows, wanted, whole) for tab, rows in typed.items()}
-    best, *rivals = [tab for tab in found if found[tab][0] == max(found.values())[0]]
-    if rivals and found[best][0] > 2 and not whole:
-        raise UserError(f"{path} has a table on both {best!r} and {rivals[0]!r}: keep one sheet.")
-    chosen = typed if whole else {best: typed[best]}
-    if any(cell.startswith("=") for rows in chosen.values() for row in rows for cell in row):
-        # A formula stands for its result. One that was never run is a text that began with "=".
-        for tab, rows in sheets(results=True).items():
-            for results, row in zip(rows, chosen.get(tab, ()), strict=False):
-                row[:] = [cell if x is None else x for x, cell in zip(results, row, strict=False)]
-    tables = {}
-    for tab, rows in chosen.items():
-        width = max(map(len, rows), default=0)
-        if width > MOST_COLUMNS:
-            raise UserError(
-                f"Row {1 + list(map(len, rows)).index(width)} of {path} reaches column {width:,}, "
-                f"past the limit of {MOST_COLUMNS:,}: clear the cells to the right of the table."
-            )
-        even = ([*row, *[""] * (width - len(row))] for row in rows)
-        tables[tab] = _framed(even, found[tab][1], whole)
-    return tables
+    if any(x.startswith("=") for rows in tabs.values() for row in rows for x in row.values()):
+        for name, rows in sheets(results=True).items():
+            tabs[name] = [typed | run for typed, run in zip(tabs[name], rows, strict=True)]
+    return {name: even(rows) for name, rows in tabs.items()}
 
 
 def _json_lines(path: Path, encoding: str) -> pd.DataFrame:
     records = {}
-    with path.open(encoding=encoding) as file:
-        for number, line in enumerate(file, 1):
-            try:
-                record = json.loads(line.strip() or "{}")
-                records[number] = {name: _text(value) for name, value in record.items()}
-            except (ValueError, AttributeError):
-                raise UserError(
-                    f"Line {number} of {path} is not a JSON object: put one whole object per line."
-                ) from None
+    for number, line in enumerate(_lines(path, encoding), 1):
+        try:
+            record = json.loads(line.strip() or "{}")
+            records[number] = {name: _text(value) for name, value in record.items()}
+        except (ValueError, AttributeError):
+            raise UserError(
+                f"Line {number} of {path} is not a JSON object: put one whole object per line."
+            ) from None
     return pd.DataFrame(list(records.values()), index=list(records), dtype=str).fillna("")
 
 
@@ -424,12 +437,11 @@ def write(frame: pd.DataFrame, path: Path | str | None) -> None:
 def _write_delimited(
     frame: pd.DataFrame, file: Path | IO[bytes], separator: str, encoding: str
 ) -> None:
+    texts = frame.select_dtypes(exclude=["number", "bool"])
     safe = frame.copy(deep=False)
-    for name in frame.select_dtypes(exclude=["number", "bool"]):
-        # The csv module leaves a lone carriage return unquoted, which would end the row.
-        cells = frame[name].astype(str).fillna("").str.replace("\r\n", "\n")
-        safe[name] = _guarded(cells.str.replace("\r", "\n"))
-    header = list(_guarded(pd.Series(frame.columns, dtype=str)))
+    for name, cells in texts.items():
+        safe[name] = _guarded(cells)
+    header = list(_guarded(pd.Series(frame.columns)))
     safe.to_csv(
         file, sep=separator, header=header, index=False, lineterminator="\n", encoding=encoding
     )

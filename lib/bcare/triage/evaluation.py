@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from bcare import compare, error_model, metrics, paths, scores, stats
+from bcare import error_model, metrics, paths, scores, stats
 from bcare.errors import UserError
-from bcare.files import columns, prediction_file, tables
-from bcare.files.prediction_file import Layout, Predictions
+from bcare.files import prediction_file, tables
+from bcare.files.prediction_file import Predictions, named
 from bcare.files.typed import listed, tell
 from bcare.triage import ordering, reopening
 
@@ -49,6 +50,7 @@ def evaluate(
     >>> print(*bcare.evaluate(frame).loc[0, ["metric", "estimate"]])
     AUROC 0.75
     """
+    prediction_file.check_options(reading, evaluate)
     names, rivals, groups = listed(score), listed(against), listed(by)
     draws = (10_000 if rivals else 1000) if resamples is None else resamples
     if seed < 0:
@@ -59,44 +61,46 @@ def evaluate(
                 "A review's own order is measured: leave out --plot, --score, --against, --by."
             )
         return _of_review(_outcome(data).sample(), draws, level, seed)
-    ranked, is_known = _labelled(data, reading, evaluate, needs_risk=not names)
-    known = ranked.take(np.flatnonzero(is_known))
-    if (rows := len(known.tidy)) < (whole := len(ranked.tidy)):
+    ranked, is_known = _labelled(data, [] if names else ["risk"], reading)
+    known, whole = ranked.take(np.flatnonzero(is_known)), len(is_known)
+    if (rows := is_known.sum()) < whole:
         few = f"Only {rows:,} of {whole:,} rows have a gold label."
         tell([f"{few} The result holds for the whole file only if those were drawn at random."])
     if not rivals and draws * rows > MOST_DRAWS:
         raise UserError(f"For {rows:,} rows, --resamples may be {MOST_DRAWS // rows:,} at most.")
-    own = [name for name in ("risk", "priority") if name in known.headers]
-    names = names or (own[:1] if rivals else own)
+    names = names or (
+        ["risk", "priority"] if "priority" in known.headers and not rivals else ["risk"]
+    )
     risks = pd.DataFrame({name: _score(known, name) for name in [*names, *rivals]})
     errors = known.tidy["prediction"] != known.tidy["gold"]
-    share, found = ordering.budget_size(whole, budget) / whole, []
-    for keys, at in _groups(known, groups):
-        wrong, part = errors.iloc[at], risks.iloc[at]
-        drawn = (draws if min(wrong.sum(), (~wrong).sum()) >= FEWEST else 0, level, seed)
+    share, lines = ordering.budget_size(whole, budget) / whole, []
+    headers = [known.headers.get(x) or named(known.table, x, "groups") for x in groups]
+    keys = [known.table[header].str.strip() for header in headers]
+    for values, wrong in errors.groupby(keys) if keys else [((), errors)]:
+        group, part = dict(zip(groups, values, strict=True)), risks.loc[wrong.index]
+        drawn = (draws if _fewest(wrong) >= FEWEST else 0, level, seed)
         for name in names:
             if rivals:
-                lines = [_lead(wrong, part, name, x, *drawn) for x in rivals if x != name]
+                found = [_lead(wrong, part, name, x, *drawn) for x in rivals if x != name]
             else:
-                lines = _measures(wrong, part[name], share, *drawn)
-            found += [keys | {"score": name} | line for line in lines]
-    if not found:
+                found = _measures(wrong, part[name], share, *drawn)
+            lines += [group | {"score": name} | line for line in found]
+    if not lines:
         raise UserError("A comparison needs two different scores.")
-    table = pd.DataFrame(found)
+    table = pd.DataFrame(lines)
     if plot:
         _draw(risks.dropna(axis=1).assign(is_error=errors), share, Path(plot))
     if rivals:
-        return table.assign(holm=compare.holm(table["p_value"]))
-    if (fewest := min(errors.sum(), (~errors).sum())) < FEWEST:
-        tell([f"An interval needs {FEWEST} wrong and {FEWEST} right rows, so none is given."])
-    elif fewest < ENOUGH:
-        tell([f"With under {ENOUGH} wrong or right labelled rows, intervals run too narrow."])
+        p = table["p_value"].sort_values()
+        return table.assign(holm=(p * (p.count() - np.arange(len(p)))).cummax().clip(upper=1))
+    if _fewest(errors) < ENOUGH:
+        tell([f"An interval needs {FEWEST} wrong and right rows, and is narrow under {ENOUGH}."])
     table.attrs = {
-        "unlabelled": whole - rows,
+        "unlabelled": int(whole - rows),
         "budget": share,
         "capture_ceiling": metrics.capture_ceiling(errors, share),
         "level": level,
-        "resamples": draws if fewest >= FEWEST else 0,
+        "resamples": draws if _fewest(errors) >= FEWEST else 0,
     }
     return table
 
@@ -106,13 +110,14 @@ def learn(data: Any, *, out: str | Path | None = None, **reading: Any) -> error_
 
     It is saved in the JSON file `out`, which `bcare.rank` takes as its `ranker`.
     """
+    prediction_file.check_options(reading, learn)
     if out and Path(out).suffix.lower() != ".json":
         raise UserError(f"Cannot write {out}: name a file that ends in .json.")
     if _is_review(data):
         outcome = _outcome(data)
         model, truth = outcome.model, outcome.truth
     else:
-        given, _ = _labelled(data, reading, learn, needs_risk=False)
+        given, _ = _labelled(data, [], reading)
         model, truth = given.model(), given.labels.indices(given.tidy["gold"])
     if model.evidence is None and model.probabilities is None:
         raise UserError("There is no evidence to learn from: get it with `bcare rank`.")
@@ -135,12 +140,9 @@ def _outcome(review: Any) -> Any:
     return outcome
 
 
-def _labelled(
-    data: Any, reading: dict[str, Any], caller: Any, needs_risk: bool
-) -> tuple[Predictions, pd.Series]:
+def _labelled(data: Any, needs: list[str], reading: Any) -> tuple[Predictions, pd.Series]:
     """A table with some gold labels that can stand for the rest, and which rows have them."""
-    source, reading = prediction_file.opened(data, reading, caller)
-    given = reopening.read(source, Layout.parse(**reading), ["gold"], needs_risk)
+    given = reopening.read(data, ["gold", *needs], **reading)
     if given.headers["gold"] in ("corrected", "decision", "likeliest") and "stratum" in given.table:
         raise UserError(
             "A review's rows are not a random sample, and its unreviewed rows are not known to be "
@@ -158,10 +160,10 @@ def _score(given: Predictions, name: str) -> pd.Series:
     Rows that bcare left without it are placed as in a queue. If all are such, it is NaN.
     """
     kind = tables.key(name)
-    own = columns.matching(given.table, [f"risk_{name}"], name)
-    if not own and name in ("risk", "priority") and name in given.headers:
+    header = tables.matching(given.table, [f"risk_{name}"], name)
+    if name in ("risk", "priority") and name in given.tidy:
         values = given.tidy[name]
-    elif header := own or columns.matching(given.table, [name], name):
+    elif header := header or tables.matching(given.table, [name], name):
         values = tables.numbers(given.table[header])
         tables.refuse(given.table[header], values.isna(), tables.UNSCORED)
     elif kind in ("entropy", "msp") and given.probabilities is not None:
@@ -180,14 +182,9 @@ def _score(given: Predictions, name: str) -> pd.Series:
     return values
 
 
-def _groups(given: Predictions, by: Sequence[str]) -> list[tuple[dict[str, str], np.ndarray]]:
-    """Each group's values in the columns `by`, and its rows' positions."""
-    if not by:
-        return [({}, np.arange(len(given.tidy)))]
-    headers = {x: given.headers.get(x) or columns.named(list(given.table), x, "groups") for x in by}
-    keys = pd.DataFrame({x: given.table[header].str.strip() for x, header in headers.items()})
-    grouped = keys.reset_index(drop=True).groupby(list(headers))
-    return [(dict(zip(headers, values, strict=True)), rows.index) for values, rows in grouped]
+def _fewest(errors: ArrayLike) -> int:
+    """How many rows are wrong, or how many are right if those are fewer."""
+    return int(np.bincount(errors, minlength=2).min())
 
 
 def _measures(wrong: pd.Series, risk: pd.Series, *settings: Any) -> list[dict[str, Any]]:
@@ -214,19 +211,20 @@ def _of_review(rows: pd.DataFrame, resamples: int, level: float, seed: int) -> p
 
     Each sampled `cell` of the design is resampled on its own, and the other rows stay fixed.
     """
-    errors, is_sampled = rows["is_error"].to_numpy(), (rows["weight"] > 1).to_numpy()
+    errors, is_sampled = rows["is_error"].to_numpy(), rows["weight"] > 1
     caught = errors & rows["picked"].to_numpy()
-    if is_sampled.any() and np.bincount(errors[is_sampled], minlength=2).min() < 2 * FEWEST:
+    if is_sampled.any() and _fewest(errors[is_sampled]) < 2 * FEWEST:
         tell(["The audit has too few errors for an interval."])
         resamples = 0
     auroc = metrics.WeightedAuroc(errors, rows["priority"])
+
+    def measure(counts: np.ndarray) -> list[np.ndarray]:
+        weights = counts * rows[["weight"]].to_numpy()
+        return [auroc(weights), caught @ weights / (errors @ weights)]
+
+    strata = np.where(is_sampled, rows["cell"], -1 - np.arange(len(rows)))
     with np.errstate(invalid="ignore"):
-        found = stats.bootstrap(
-            lambda weights: [auroc(weights), caught @ weights / (errors @ weights)],
-            *(len(rows), resamples, seed),
-            weights=rows["weight"],
-            strata=np.where(is_sampled, rows["cell"], -1 - np.arange(len(rows))),
-        )
+        found = stats.bootstrap(measure, len(rows), resamples, seed, strata=strata)
     return pd.DataFrame(
         {"metric": name, "n": len(rows)} | asdict(stats.summarise(values, level))
         for name, values in zip(["AUROC", "Errors among the riskiest rows"], found, strict=True)

@@ -10,10 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 from bcare import metrics, scores
 from bcare.error_model import ErrorModel
 from bcare.errors import UserError
-from bcare.files import columns, typed
-from bcare.files.columns import RESULTS
-from bcare.files.labels import spelling
-from bcare.files.prediction_file import NO_LABEL, Predictions, spaced
+from bcare.files import tables, typed
+from bcare.files.labels import classes
+from bcare.files.prediction_file import NO_LABEL, RATED_BY, READ_AS, RESULTS, Predictions, spaced
 from bcare.scores import Floats
 
 RANKERS = ("combined", "bcare", "entropy")
@@ -51,7 +50,7 @@ def at_edge(ranks: ArrayLike, budget: int, count: int, inside: float = INSIDE) -
     from within it. A row far from that edge would stay on its side of it.
     """
     places = np.asarray(ranks)
-    above = np.clip(budget - round(inside * count), 0, max(0, len(places) - count))
+    above = max(0, min(budget - round(inside * count), places.max() - count))
     return np.asarray((places > above) & (places <= above + count))
 
 
@@ -113,44 +112,47 @@ def order(given: Predictions, score: ArrayLike, seed: int) -> NDArray[np.intp]:
     return np.lexsort([spare, main, -np.asarray(score)])
 
 
-def places(given: Predictions, positions: NDArray[np.intp]) -> tuple[np.ndarray, np.ndarray]:
-    """The queue that an `order` makes, in which near copies share a place.
+def results(given: Predictions, size: int, ranker: Ranker, seed: int) -> pd.DataFrame:
+    """Each row's `RESULTS`, and its `place` in a queue of which `size` are reviewed.
 
-    Gives the position of the first row in each place, and each row's place, from 0.
+    Near copies share the place of the riskiest of them, whose rank is their `first`.
     """
-    place, _ = pd.factorize(given.copies().take(positions))
-    return positions[np.unique(place, return_index=True)[1]], place[np.argsort(positions)]
+    risks, score = risk(given), priority(given, ranker)
+    rank = pd.Series(np.argsort(order(given, score, seed)) + 1)
+    first = rank.groupby(pd.factorize(given.copies())[0]).transform("min")
+    place = first.rank(method="dense")
+    best = np.where(risks > 0, given.ratings.argmax(axis=1), given.predicted)
+    return pd.DataFrame(
+        {
+            "risk": _plain(risks),
+            "priority": _plain(score),
+            "rank": rank,
+            "review": (rank == first) & (place <= size),
+            "suggested": np.where(given.is_rated, np.take(given.labels.names, best), ""),
+            "first": first,
+            "place": place,
+        }
+    )
 
 
-def results(
-    given: Predictions, size: int, ranker: Ranker, seed: int, flags: np.ndarray
-) -> pd.DataFrame:
-    """The columns that ranking adds, row for row: the evidence, `RESULTS`, and any `flag`.
+def columns(given: Predictions, found: dict[str, pd.DataFrame], flags: np.ndarray) -> pd.DataFrame:
+    """What ranking adds, row for row: the evidence, each classifier's `results`, and any `flag`.
 
-    A further prediction column `b` adds `risk_b` and so on. `flags` are the verifiers' own.
+    `flags` are the verifiers' own.
     """
-    rated = zip(given.labels.names, given.ratings.T, strict=True)
-    added = {f"evidence_{name.lower()}": _plain(values) for name, values in rated}
+    added = pd.DataFrame(given.ratings, columns=given.labels.names).apply(_plain)
+    added = added.rename(columns=str.lower).add_prefix("evidence_")
     if any(given.verifiers):
-        added[columns.RATED_BY] = given.verifiers
-    for suffix, one in each_classifier(given).items():
-        risks, score = risk(one), priority(one, ranker)
-        positions = order(one, score, seed)
-        firsts, place = places(one, positions)
-        rank, is_first = np.argsort(positions) + 1, firsts[place] == np.arange(len(place))
-        best = np.where(risks > 0, one.ratings.argmax(axis=1), one.predicted)
-        suggested = np.where(one.is_rated, np.take(one.labels.names, best), "")
-        found = (_plain(risks), _plain(score), rank, is_first & (place < size), suggested)
-        added |= {name + suffix: x for name, x in zip(RESULTS, found, strict=True)}
-        if not suffix:
-            copies = np.where(is_first, "", np.char.mod("copy of rank %d", rank[firsts[place]]))
+        added[RATED_BY] = given.verifiers
+    added = added.join([each[list(RESULTS)].add_suffix(suffix) for suffix, each in found.items()])
     if given.evidence is not None:
         flags = np.where(given.is_rated | (flags != ""), flags, "no evidence")
-    is_blank = (given.tidy["prediction"] == "") | (given.others == "").any(axis=1)
+    first, is_blank = found[""]["first"], (given.predicted < 0) | (given.others == "").any(axis=1)
+    copies = np.where(first == added["rank"], "", "copy of rank " + first.astype(str))
     reasons = zip(np.where(is_blank, NO_LABEL, ""), flags, copies, strict=True)
     if any(flag := ["; ".join(filter(None, each)) for each in reasons]):
-        added["flag"] = np.array(flag, dtype=object)
-    return pd.DataFrame(added)
+        added["flag"] = flag
+    return added
 
 
 def each_classifier(given: Predictions) -> dict[str, Predictions]:
@@ -172,53 +174,39 @@ def table(given: Predictions, added: pd.DataFrame) -> pd.DataFrame:
 
     Evidence and an earlier ranking make way for the new. Any other namesake is renamed.
     """
-    headers, evidence = list(given.table), columns.per_class(given.table, "evidence")
-    own = [header for header, label in evidence.items() if given.labels.find(label)]
-    old = [*own, columns.matching(headers, [columns.RATED_BY], "verifier")] if own else []
-    if {*RESULTS} <= {*headers}:
-        suffixes = ["", *(f"_{header}" for header in headers if f"risk_{header}" in headers)]
-        old += [name + suffix for name in RESULTS for suffix in suffixes]
-        if "flag" in headers and given.table["flag"].str.match(_FLAGS).all():
+    cells, rows = given.table, _respelt(given) if given.frame is None else given.frame
+    new = {name: values.array for name, values in added.items()}
+    old = list(given.labels.headers(cells, "evidence"))
+    for name in {*old} & {*new} & {*rows}:
+        if np.array_equal(rows[name], new[name]):  # it keeps its type
+            new[name] = rows[name].array
+    if old:
+        old.append(RATED_BY)
+    if {*RESULTS} <= {*cells}:
+        further = [f"{name}_{x}" for x in cells if f"risk_{x}" in cells for name in RESULTS]
+        old += [*RESULTS, *further]
+        if "flag" in cells and cells["flag"].str.match(_FLAGS).all():
             old.append("flag")
     # Evidence for a label outside the set would bring that label back when the file is read.
-    rated = columns.classes(given.table, "evidence")
-    spare = [header for header, label in evidence.items() if label in rated]
-    rows = _respelt(given) if given.frame is None else given.frame
-    new = {name: values.to_numpy() for name, values in added.items()}
-    for name in {*own} & {*new} & {*rows} if given.frame is not None else ():
-        if np.array_equal(rows[name].to_numpy(), new[name]):  # it keeps its type
-            new[name] = rows[name].array
-    gone = [header for header in rows if str(header).strip() in {*old} - {""}]
-    rows = columns.beside(rows.drop(columns=gone), [*added, *spare])
-    if given.frame is None and (roles := _to_remember(given, rows)):
-        rows = rows.assign(**{columns.READ_AS: roles})
+    hidden = [*added, *classes(cells, "evidence")]
+    rows = tables.beside(rows.drop(columns=old, errors="ignore"), hidden)
+    if given.frame is None and given.chosen:
+        headers = {role: given.headers.get(role, "") for role in given.chosen}.items()
+        rows[READ_AS] = " | ".join(
+            f"{role}={x if x in ['', *rows] else 'input_' + x}" for role, x in headers
+        )
     return rows.assign(**new).take(np.argsort(added["rank"]))
 
 
 def _respelt(given: Predictions) -> pd.DataFrame:
     """A file's cells, with labels spelt as in the label set, and with decimal points."""
-    rows, labels = given.table.assign(**given.others), given.labels
-    for role in ("target", "prediction", "gold"):
-        if header := given.headers.get(role):
-            rows[header] = given.tidy[role].where(given.tidy[role] != "", rows[header])
+    rows = given.table.assign(**given.others)
+    for role in {"target", "prediction", "gold"} & {*given.headers}:
+        header = given.headers[role]
+        rows[header] = given.tidy[role].where(given.tidy[role] != "", rows[header])
     for kind in ("p", "logit"):
-        for header, label in columns.per_class(rows, kind).items():
-            if name := labels.find(label):
-                rows[header] = rows[header].str.replace(",", ".")
-                if spelling(label) in labels.codes:  # the codes are gone from the rows too
-                    rows = rows.rename(columns={header: f"{kind}_{name.lower()}"})
-    return rows.drop(columns=columns.READ_AS, errors="ignore")
-
-
-def _to_remember(given: Predictions, rows: pd.DataFrame) -> str:
-    """The roles whose columns a later command would not find by itself, or would mistake."""
-    lost = []
-    for role in columns.NAMES:
-        others = {other: given.headers.get(other, "") for other in columns.NAMES if other != role}
-        try:
-            found = columns.roles(rows, others).get(role, "")
-        except UserError:  # two columns could have the role
-            found = None
-        if found != (header := given.headers.get(role, "")):
-            lost.append(f"{role}={header if header in ['', *rows] else 'input_' + header}")
-    return " | ".join(lost)
+        for header, name in given.labels.headers(rows, kind).items():
+            rows[header] = rows[header].str.replace(",", ".")
+            if given.labels.codes:  # which are gone from the rows too
+                rows = rows.rename(columns={header: f"{kind}_{name.lower()}"})
+    return rows.drop(columns=READ_AS, errors="ignore")

@@ -1,8 +1,7 @@
 """`bcare.rank`: read and check a table, have verifiers rate the rows that matter, and rank it."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,8 @@ from scipy.optimize import linear_sum_assignment
 
 from bcare import error_model, scores
 from bcare.errors import UserError
-from bcare.files import columns, prediction_file, tables, typed
-from bcare.files.prediction_file import NO_LABEL, Layout, Predictions, spaced
+from bcare.files import prediction_file, tables, typed
+from bcare.files.prediction_file import NO_LABEL, Predictions, spaced
 from bcare.files.typed import tell
 from bcare.inference import adapters, models
 from bcare.inference.verifier import Verifier
@@ -22,8 +21,8 @@ from bcare.triage.ordering import Ranker
 
 # What tells rows apart if the classifier's confidence does not, at a third of the cost.
 SCREEN, SCREEN_COST = "compact", 1 / 3
-# A verifier's name, and what marks the rows that it is to rate.
-Step = tuple[str, Callable[[Predictions], np.ndarray]]
+# A verifier's name, and what it rates: the marked rows, or that many around the queue's edge.
+Step = tuple[str, np.ndarray | int]
 
 
 def rank(
@@ -61,50 +60,59 @@ def rank(
     1     2    True   AGAINST
     0    -3   False     FAVOR
     """
-    source, reading = prediction_file.opened(data, reading, rank)
+    prediction_file.check_options(reading, rank)
     if base_url and (not verifier or "://" not in base_url):
         raise UserError("--base-url needs http:// or https://, and a model's name in --verifier.")
     if second_budget != "" and not second_verifier:
         raise UserError("--second-budget needs --second-verifier, such as NAME@URL.")
     verifier, by = f"{verifier}@{base_url}" if base_url else verifier, _ranker(str(ranker))
-    wants_evidence = bool(by != "entropy" or verifier or rate_all or second_verifier)
-    needs = ["verifiable"] if wants_evidence else []
-    given = prediction_file.read(source, Layout.parse(**reading), needs, evidence)
+    needs = ["prediction"]
+    if by != "entropy" or verifier or rate_all or second_verifier:
+        needs.append("verifiable")
+    given = prediction_file.read(data, needs, evidence, **reading)
     if out:  # before any call is paid for
         tables.check_size(given.table, tables.check_destination(out, given.sources).suffix)
     size = ordering.budget_size(len(given.table), budget)
-    for each in ordering.each_classifier(given).values():
-        ordering.priority(each.take(np.arange(1)), by)  # refuses a ranker that cannot serve
-    notes = [*given.notes, *(_check_probabilities(given) if by != "bcare" else [])]
+    for each in ordering.each_classifier(given.take(np.arange(1))).values():
+        ordering.priority(each, by)  # refuses a ranker that cannot serve
+    notes = given.notes + (_check_probabilities(given) if by != "bcare" else [])
 
-    steps: list[Step] = []
-    # A file that the default verifier rated in part may need more, as for a larger budget.
-    is_open = given.evidence is None or adapters.DEFAULT in given.verifiers
-    if verifier or rate_all or (is_open and by != "entropy"):
-        steps += _first_steps(given, verifier, rate_all, size, by, seed)
+    steps = _first_steps(given, verifier, rate_all, size, by)
     if second_verifier:
         count = ordering.budget_size(len(given.table), second_budget or "10%")
-        steps.append((second_verifier, partial(_at_edge, size, count, by, seed)))
-    turns = {Verifier(x, given.labels, scale, prompt_style, max_calls): marks for x, marks in steps}
+        steps.append((second_verifier, count))
+    raters = [Verifier(name, given.labels, scale, prompt_style, max_calls) for name, _ in steps]
     if isinstance(by, error_model.ErrorModel):
-        notes += _check_saved(by, given, list(turns))
+        coming = raters[0].scale if raters else ""
+        names = [*given.verifiers, *(rater.rated_by for rater in raters)]
+        by.check(names, error_model.scale_of(given.evidence) or coming)
+
+    def turns() -> Iterator[tuple[Verifier, np.ndarray]]:
+        """Each verifier and its rows. The queue's edge is that of the evidence so far."""
+        for rater, (_, rows) in zip(raters, steps, strict=True):
+            if isinstance(rows, int):
+                rows = ordering.at_edge(
+                    ordering.results(given, size, by, seed)["place"], size, rows
+                )
+            yield rater, rows
+
     tell(notes)
-    tell(_forecast(given, rater, marks(given)) for rater, marks in turns.items())
+    tell(_forecast(given, *turn) for turn in turns())
     if dry_run:
         tell([f"The {len(given.table):,} rows are valid."])
         return given.table[:0]
 
     flags = np.full(len(given.table), "", object)
-    for rater, marks in turns.items():
-        given, flags = _rate(given, rater, marks(given), flags)
-    added = ordering.results(given, size, by, seed, flags)
+    for rater, rows in turns():
+        given, flags = _rate(given, rater, rows, flags)
+    classifiers = ordering.each_classifier(given).items()
+    found = {suffix: ordering.results(each, size, by, seed) for suffix, each in classifiers}
+    added = ordering.columns(given, found, flags)
     ranked = ordering.table(given, added)
     if out:  # a file must say for itself what a frame keeps in its index and its `attrs`
         is_file = given.frame is None
         tables.write(ranked if is_file else ordering.table(replace(given, frame=None), added), out)
-    if given.frame is not None:
-        ranked.attrs = given.frame.attrs | {"bcare": reading}
-    tell([*_agreement(given), *_summary(given, added, flags)])
+    tell(_agreement(given) + _summary(given, found[""]))
     return ranked
 
 
@@ -118,18 +126,22 @@ def _ranker(name: str) -> Ranker:
 
 
 def _first_steps(
-    given: Predictions, named: str, rate_all: bool, size: int, by: Ranker, seed: int
+    given: Predictions, named: str, rate_all: bool, size: int, by: Ranker
 ) -> list[Step]:
     """The default verifier rates as few rows as the ranker allows. A named one rates them all.
 
     If the confidence leaves many rows tied at the end of the shortlist, `SCREEN` goes first.
     """
+    # A file that the default verifier rated in part may need more, as for a larger budget.
+    is_open = given.evidence is None or adapters.DEFAULT in given.verifiers
+    if not (named or rate_all or (is_open and by != "entropy")):
+        return []
     saved = by if isinstance(by, error_model.ErrorModel) else None
     is_screens = saved and {name.partition(",")[0] for name in saved.verifiers} == {SCREEN}
     model = named or (SCREEN if is_screens else adapters.DEFAULT)
-    needs_all = by == "bcare" or given.others.shape[1] or (saved and saved.format == 1)
+    needs_all = by == "bcare" or not given.others.empty or (saved and saved.format == 1)
     if named or rate_all or needs_all:
-        return [(model, lambda rows: ~rows.is_rated)]
+        return [(model, ~given.is_rated)]
     copies, _ = pd.factorize(given.copies())
     doubt = pd.Series(_doubt(given)).groupby(copies).max()
     listed = doubt[ordering.shortlist(doubt, size)]
@@ -139,22 +151,25 @@ def _first_steps(
     count = min(ordering.shortlist_size(len(doubt), size), max(ordering.SMALL, len(doubt) // 10))
     is_tied = (listed == listed.min()).mean() > 1 / 3
     if is_tied and not saved and SCREEN_COST * len(listed) + count < len(listed):
-        return [(SCREEN, lambda _: is_due), (model, partial(_at_edge, size, count, by, seed))]
-    return [(model, lambda _: is_due)]
+        return [(SCREEN, is_due), (model, count)]
+    return [(model, is_due)]
 
 
 def _doubt(given: Predictions) -> np.ndarray:
     """One minus the classifier's probability of its prediction, or 1 if it gives none."""
-    if given.probabilities is None:
-        return np.ones(len(given.table))
-    own = scores.support(given.probabilities, given.predicted.clip(min=0))
-    return scores.rounded(1 - np.nan_to_num(own) * (given.predicted >= 0))
+    own = np.asarray(given.probabilities, dtype=float) * _is_predicted(given)
+    return scores.rounded(1 - np.nansum(own, axis=1))
 
 
-def _at_edge(size: int, count: int, by: Ranker, seed: int, given: Predictions) -> np.ndarray:
-    positions = ordering.order(given, ordering.priority(given, by), seed)
-    firsts, place = ordering.places(given, positions)
-    return ordering.at_edge(np.arange(1, len(firsts) + 1), size, count)[place]
+def _is_predicted(given: Predictions) -> np.ndarray:
+    return np.asarray(given.predicted[:, None] == range(len(given.labels.names)))
+
+
+def _against_top(given: Predictions, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For the rows that have both: which label is predicted, and which have the highest value."""
+    is_known = (given.predicted >= 0) & ~np.isnan(values).any(axis=1)
+    is_top = values == values.max(axis=1, keepdims=True)
+    return _is_predicted(given)[is_known].astype(int), is_top[is_known]
 
 
 def _asked(given: Predictions, is_sent: np.ndarray) -> tuple[pd.Series, pd.Series]:
@@ -197,10 +212,8 @@ def _check_probabilities(given: Predictions) -> list[str]:
     """Refuse probabilities under the wrong names, and point out those of another classifier."""
     if given.probabilities is None or "confidence" in given.headers:
         return []
-    known = given.take(np.flatnonzero(given.predicted >= 0))
-    assert known.probabilities is not None
-    is_top = known.probabilities == known.probabilities.max(axis=1, keepdims=True)
-    counts = np.eye(is_top.shape[1])[known.predicted].T @ is_top
+    is_predicted, is_top = _against_top(given, given.probabilities)
+    counts = is_predicted.T @ is_top
     if (differing := len(is_top) - counts.trace()) <= 0.1 * len(is_top):
         return []
     opening = (
@@ -209,21 +222,10 @@ def _check_probabilities(given: Predictions) -> list[str]:
     )
     named, meant = linear_sum_assignment(counts, maximize=True)
     if differing >= 5 and counts[named, meant].sum() >= 0.95 * len(is_top):
-        headers = np.array(columns.probability_headers(given.table, given.labels))
-        swapped = " and ".join(map(repr, headers[named != meant].tolist()))
+        headers = given.labels.filled(given.table, "p") or given.labels.filled(given.table, "logit")
+        swapped = " and ".join(repr(headers[at]) for at in named[named != meant])
         raise UserError(f"{opening}, but it would be with {swapped} exchanged: swap their names.")
     return [f"{opening}: if the probabilities are another classifier's, use --ranker bcare."]
-
-
-def _check_saved(
-    saved: error_model.ErrorModel, given: Predictions, raters: list[Verifier]
-) -> list[str]:
-    names = {*given.verifiers, *(rater.rated_by for rater in raters)} - {""}
-    coming = raters[0].scale if raters else ""
-    saved.check(names, error_model.scale_of(given.evidence) or coming)
-    if bool(saved.verifiers) == bool(names):
-        return []
-    return ["Nothing shows that the error model learnt from this file's verifier."]
 
 
 def _agreement(given: Predictions) -> list[str]:
@@ -231,12 +233,11 @@ def _agreement(given: Predictions) -> list[str]:
 
     A few rows cannot tell, nor can a short list of those on which the classifier only guessed.
     """
-    known = given.take(np.flatnonzero(given.is_rated & (given.predicted >= 0)))
-    if len(known.tidy) < max(50, len(given.tidy) / 4) or known.tidy["prediction"].nunique() < 2:
+    is_predicted, is_top = _against_top(given, given.ratings)
+    if len(is_top) < max(50, len(given.tidy) / 4) or is_predicted.any(axis=0).sum() < 2:
         return []
-    is_top = known.ratings == known.ratings.max(axis=1, keepdims=True)
-    agreement = scores.support(is_top, known.predicted).mean()
-    chance = is_top.mean(axis=0)[known.predicted].mean()
+    agreement = (is_predicted * is_top).sum() / len(is_top)
+    chance = is_predicted.mean(axis=0) @ is_top.mean(axis=0)
     if agreement > chance + 2.5 * np.sqrt(chance * (1 - chance) / len(is_top)):
         return []
     return [
@@ -246,21 +247,17 @@ def _agreement(given: Predictions) -> list[str]:
     ]
 
 
-def _summary(given: Predictions, added: pd.DataFrame, flags: np.ndarray) -> list[str]:
+def _summary(given: Predictions, results: pd.DataFrame) -> list[str]:
     """What was marked for review, and which rows were not ranked like the others."""
-    review, score = added["review"], added["priority"]
-    is_copy = given.copies().take(np.argsort(added["rank"])).duplicated()
-    tied = (score == score[review].min()) & ~is_copy.reindex(given.table.index).to_numpy()
-    is_unrated = ~given.is_rated & (given.evidence is not None)
+    review, score = results["review"], results["priority"]
+    is_copy = results["rank"] != results["first"]
+    tied = (score == score[review].min()) & ~is_copy
     counted = {
         "Tied at the edge of the budget, so a seeded draw chose": tied & (tied & ~review).any(),
         "Near copies, which share another row's place in the queue": is_copy,
         f"First, since {NO_LABEL}": given.predicted < 0,
-        "Could not be rated, so flagged and ranked by what else is known": (
-            is_unrated & (flags != "")
-        ),
-        "Not rated, so flagged and ranked by what else is known (see --rate-all)": (
-            is_unrated & (flags == "")
+        "Not rated, so flagged and ranked by what else is known (see the flag, and --rate-all)": (
+            ~given.is_rated & (given.evidence is not None)
         ),
     }
     return [
