@@ -482,7 +482,7 @@ class Layout(dict):
     @staticmethod
     def parse(**options):
         (layout := Layout()).clear()
-        layout.update(options)
+        layout.update({name: x for name, x in options.items() if x != "utf-8"})
         return layout
 
 
