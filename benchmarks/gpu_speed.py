@@ -17,18 +17,20 @@ import transformers
 from bcare.builder.verifier_training import posts
 from bcare.inference import adapters, calls, models
 from bcare.inference.backends import local
+from bcare.inference.backends.checkpoints import Checkpoint
 from bcare.inference.verifier import Verifier
 
-_load = local.load
+_load = Checkpoint.load
 
 
-def random_weights(kind: Any, checkpoint: Any, **options: Any) -> Any:
-    """Stands in for `local.load`."""
-    if kind in (transformers.AutoTokenizer, transformers.AutoConfig):
-        return _load(kind, checkpoint)
+def random_weights(self: Checkpoint, kind: str, **options: Any) -> Any:
+    """Stands in for `Checkpoint.load`."""
+    if not kind.startswith("AutoModel"):
+        return _load(self, kind, **options)
     dtype = torch.float16 if options["dtype"] == "auto" else options["dtype"]
     with torch.device(local.device() if "device_map" in options else "cpu"):
-        return kind.from_config(_load(transformers.AutoConfig, checkpoint), dtype=dtype).eval()
+        config = _load(self, "AutoConfig")
+        return getattr(transformers, kind).from_config(config, dtype=dtype).eval()
 
 
 @torch.inference_mode()
@@ -74,7 +76,7 @@ def main() -> None:
     parser.add_argument("--random", action="store_true")
     arguments = parser.parse_args()
     if arguments.random:
-        local.load = random_weights
+        Checkpoint.load = random_weights  # type: ignore[method-assign]
     rows = posts().drop_duplicates("text").sample(arguments.rows, random_state=0)
     for model in arguments.models:
         backend = models.backend(model)

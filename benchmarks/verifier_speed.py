@@ -11,7 +11,7 @@ import transformers
 from bcare.experiment import datasets
 from bcare.experiment.study import Study
 from bcare.inference import adapters, models, prompts
-from bcare.inference.backends import checkpoints, compact, local
+from bcare.inference.backends import checkpoints, compact
 from bcare.inference.verifier import Verifier
 from bcare.stance import evidence
 
@@ -31,8 +31,8 @@ def plain_loop() -> Run:
     adapter = adapters.find("compact")
     assert adapter
     encoder = checkpoints.resolve(adapter.encoder)
-    tokenizer = local.load(transformers.AutoTokenizer, encoder)
-    model = compact.adapted(encoder, 3, adapter.folder).merge_and_unload().float()
+    tokenizer = encoder.load("AutoTokenizer")
+    model = compact.adapted(encoder, 3, adapter.folder).merge_and_unload().float().eval()
 
     @torch.inference_mode()
     def run(rows: pd.DataFrame) -> None:

@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from bcare.inference import adapters
-from bcare.inference.backends import checkpoints, training
+from bcare.inference.backends import training
 
 WORDS = ["I", "love", "hate", "zoo", "zoos", "The", "author", "is", "in", "favor", "of"]
 LETTERS = ["▁", *string.ascii_letters, *string.digits, *string.punctuation]
@@ -91,11 +91,11 @@ def encoder(folder):
 
 def verifier(folder, labels=("FAVOR", "AGAINST", "NONE")):
     """The path of a compact verifier with random evidence. Its encoder is in a folder beside it."""
-    under = checkpoints.resolve(encoder(folder.with_name(f"{folder.name}-encoder")))
-    model = training.new_adapter(under, len(labels), layers=2, seed=0)
-    for name, weight in model.named_parameters():
+    under = encoder(folder.with_name(f"{folder.name}-encoder"))
+    lora = training.Lora(under, len(labels), layers=2)
+    for name, weight in lora.model.named_parameters():
         if weight.requires_grad and ("lora_B" in name or "classifier" in name):
             torch.nn.init.normal_(weight, std=0.1)
-    training.Lora(model).save(folder)
-    adapters.write_manifest(folder, under.name, labels)
+    lora.save(folder)
+    adapters.write_manifest(folder, under, labels)
     return str(folder)

@@ -101,11 +101,16 @@ def test_folds_keep_copies_together_and_share_the_errors():
     assert corrector.folds(TEXTS[::-1], ERRORS[::-1]).tolist() == folds[:-1].tolist()[::-1]
 
 
-def test_cross_fitting_learns_a_rule_but_not_noise(bert):
+def test_cross_fitting_learns_a_rule_but_not_noise(bert, tmp_path, monkeypatch):
+    monkeypatch.setattr(corrector, "FOLDS", 2)
+    rows = pd.DataFrame({"target": "the", "text": TEXTS, "gold": ["FAVOR", "AGAINST"] * 36})
+    rows.to_csv(tmp_path / "texts.csv", index=False)
+    study = Study([str(tmp_path / "texts.csv")], "all")
+    rows = datasets.load(study.datasets[0])[["dataset", "row"]]
+
     def cross_fitted(errors):
-        rows = pd.DataFrame({"input": TEXTS, "is_error": errors})
-        rows["fold"] = corrector.folds(TEXTS, errors) % 2
-        return corrector._scored(rows, corrector._lessons(rows, rows, None), Training(bert, **FAST))
+        taught, how = rows.assign(is_error=errors), Training(bert, **FAST)
+        return corrector.scores(study, taught, how, rows=rows)["corrector"]
 
     assert roc_auc_score(ERRORS, cross_fitted(ERRORS)) > 0.9
     noise = np.random.default_rng(0).permutation(ERRORS)
@@ -115,19 +120,26 @@ def test_cross_fitting_learns_a_rule_but_not_noise(bert):
 def test_a_stage_never_trains_on_the_rows_that_it_scores(bert, monkeypatch):
     study, how, pairs = Study(["classroom"], 20), Training(bert, epochs=1), []
     taught = study.rows()[:15].assign(is_error=np.arange(15) % 3 == 0)
-    scored = corrector._scored
+    fit = corrector.fit
 
-    def watched(rows, lessons, how):
-        pairs.extend((set(rows["input"][rows["fold"] == k]), x) for k, x in lessons.items())
-        return scored(rows, lessons, how)
+    def watched(texts, errors, how):
+        model = fit(texts, errors, how)
+        score = model.classifier.probabilities
 
-    monkeypatch.setattr(corrector, "_scored", watched)
+        def noted(held_out, keep):
+            pairs.append((set(held_out), list(texts)))
+            return score(held_out, keep)
+
+        model.classifier.probabilities = noted
+        return model
+
+    monkeypatch.setattr(corrector, "fit", watched)
     assert calls.dry_run(lambda: corrector.scores(study, taught, how)) == {bert: 5}
     with pytest.raises(UserError, match="max_calls"):
         corrector.scores(study.but(max_calls=4), taught, how)
     table = corrector.scores(study, taught, how)
     assert sum(len(held_out) for held_out, _ in pairs) == 20
-    assert all(len(x) == 12 and not held_out & set(x["input"]) for held_out, x in pairs)
+    assert all(len(x) == 12 and not held_out & set(x) for held_out, x in pairs)
     assert table.equals(corrector.scores(study.but(max_calls=0), taught, how))
     with pytest.raises(UserError, match="max_calls"):
         corrector.scores(study.but(max_calls=0), taught.assign(is_error=True), how)

@@ -24,16 +24,16 @@ from bcare.stance import classifiers
 from bcare.inference.backends import local, sharding
 from bcare.experiment.study import Study
 
-rank, answer, rounds = os.environ["RANK"], local.LocalModel.answer, []
+rank, answer, rounds = os.environ["RANK"], local.LocalModel.answer_here, []
 
-def noted(self, requests):
+def answer_here(self, requests):
     rounds.append(len(requests))
     if rank == "1" and len(rounds) == int(sys.argv[1]):
         os.kill(os.getpid(), signal.SIGKILL)
     os.write(1, f"{{rank}}:{{len(requests)}} ".encode())
     return answer(self, requests)
 
-sharding.ROUND, local.LocalModel.answer = 2, noted
+sharding.ROUND, local.LocalModel.answer_here = 2, answer_here
 if rank == "1":
     os.environ["BCARE_WORK"] = "elsewhere"
 study = Study(["classroom"], {ROWS})

@@ -53,7 +53,7 @@ def test_a_label_has_the_tokens_of_the_templates_own_answer(name, tokenizer):
     undated = TEMPLATES[name].replace("strftime_now('%Y-%m-%d')", "'2026-01-01'")
     whole = tokenizer.apply_chat_template(turns, tokenize=False, chat_template=undated)
     (label,) = encoder.options(PROMPT, ("FAVOR",))
-    assert encoder.prompt(PROMPT, 9)[0] + label == tokenizer(whole).input_ids
+    assert encoder.prompts([PROMPT], 9)[0][0] + label == tokenizer(whole).input_ids
     assert encoder.corrections == ["template"]
 
 
@@ -89,7 +89,7 @@ def test_a_model_that_would_count_padding_gets_a_plain_pass(config, tokenizer, t
     replies = ask(model, [Score(each, ("PRO_LIFE",)) for each in asked])
     assert isinstance(model.network, PlainNetwork)
     for each, reply in zip(asked, replies, strict=True):
-        context, answer = model.encoder.prompt(each, 9)[0], tokenizer("PRO_LIFE").input_ids
+        context, answer = model.encoder.prompts([each], 9)[0][0], tokenizer("PRO_LIFE").input_ids
         logprobs = model.network.module(torch.tensor([context + answer])).logits[0].log_softmax(-1)
         expected = logprobs[len(context) - 1 : -1].gather(1, torch.tensor(answer)[:, None]).sum()
         assert reply["logprobs"][0] == pytest.approx(float(expected), abs=2e-4)
@@ -127,6 +127,7 @@ def test_batches_shrink_when_memory_runs_out_and_lose_no_item():
     def work(batch):
         if len(batch) > 3:
             raise torch.OutOfMemoryError
-        return batch
+        return [{} for _ in batch]
 
-    assert list(local.batched(range(7), lambda _: 12, work)) == [[0, 1, 2], [3, 4, 5], [6]]
+    batches = local.batched(dict.fromkeys(range(7), 1), lambda _: 12, work)
+    assert list(map(list, batches)) == [[0, 1, 2], [3, 4, 5], [6]]

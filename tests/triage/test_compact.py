@@ -93,11 +93,11 @@ def test_a_verifier_is_quantised_once_and_a_row_does_not_depend_on_the_others(
 @pytest.mark.slow
 @pytest.mark.parametrize("text", ["I [SEP] love [CLS]", "I \uff3bSEP\uff3d love", "[[SEP]SEP]"])
 def test_control_tokens_in_a_text_or_a_target_stay_text(text, small):
-    from bcare.inference.backends import compact, local
+    from bcare.inference.backends import compact, encoding
 
     encoder = checkpoints.resolve(adapters.find(small).encoder)
-    reader = local.encoder(encoder)
-    entailed, _ = reader.prompt(prompts.hypothesis(text, text).prompt, 1)
+    reader = encoding.encoder(encoder)
+    entailed, _ = reader.prompts([prompts.hypothesis(text, text).prompt], 1)[0]
     for ids in [*compact.pairs(encoder, [text], [text]), [each[0] for each in entailed]]:
         assert (ids.count(reader.tokenizer.cls_token_id), ids.count(ids[-1])) == (1, 2)
 
@@ -149,5 +149,5 @@ def test_distil_learns_from_the_rated_rows_and_loses_no_file(
 
 @pytest.mark.slow
 def test_a_compact_verifier_is_asked_nothing_else(small):
-    with pytest.raises(UserError, match="only rates the evidence"):
+    with pytest.raises(UserError, match="only rates pairs of texts for FAVOR"):
         calls.ask(models.backend(small), [prompts.yes_or_no("I love zoos", "Is it so?")])

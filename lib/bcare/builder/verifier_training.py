@@ -13,7 +13,6 @@ from bcare import paths
 from bcare.experiment import frames
 from bcare.experiment.datasets import LABELS
 from bcare.inference import adapters
-from bcare.inference.backends import checkpoints
 
 EVIDENCE = frames.class_columns("evidence", LABELS)
 
@@ -69,13 +68,12 @@ def posts() -> pd.DataFrame:
 
 def train(recipe: Recipe, rows: pd.DataFrame, out: Path) -> None:
     """Train a new adapter on the recipe's share of these rows, and save it as a verifier."""
-    from bcare.inference.backends import compact, training
+    from bcare.inference.backends import training
 
-    encoder, rows = checkpoints.resolve(recipe.encoder), recipe.chosen(rows)
-    pairs = compact.pairs(encoder, rows["target"], rows["text"])
-    model = training.Lora(training.new_adapter(encoder, len(LABELS), recipe.layers, recipe.seed))
-    model.remember_in_int8(encoder, pairs)
-    model.fit(pairs, rows[EVIDENCE], 1, recipe.rate, recipe.seed)
+    rows = recipe.chosen(rows)
+    model = training.Lora(recipe.encoder, len(LABELS), layers=recipe.layers, seed=recipe.seed)
+    model.read_in_int8(rows)
+    model.fit(rows, rows[EVIDENCE], 1, recipe.rate)
     model.save(out, recipe.kept)
     adapters.write_manifest(out, labels=LABELS, rows=len(rows), **asdict(recipe))
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -54,22 +54,12 @@ class Training:
         names = ("layers", "epochs", "batch", "learning_rate", "seed")
         return {name: getattr(self, name) for name in names}
 
-    def steps(self, examples: int) -> int:
-        """How many batches training on this many examples takes."""
-        return self.epochs * math.ceil(examples / self.batch)
-
 
 def training(encoder: str = ENCODER, layers: int | str = 1) -> Training:
     """The paper's settings for "all" layers, and else a shorter, faster schedule."""
     if layers == "all":
         return Training(encoder, "all", epochs=5, batch=8, learning_rate=2e-5)
     return Training(encoder, int(layers) if str(layers).isdecimal() else layers)
-
-
-def _classifier(encoder: str, layers: int | str) -> Any:
-    with checkpoints.extra():
-        from bcare.inference.backends.training import Classifier
-    return Classifier(checkpoints.resolve(encoder), layers)
 
 
 def _listed(texts: Iterable[str]) -> list[str]:
@@ -79,17 +69,18 @@ def _listed(texts: Iterable[str]) -> list[str]:
     return found
 
 
-@dataclass(frozen=True)
 class Corrector:
-    """A trained corrector. Call it on a text, or on many, for the probability of an error."""
+    """A corrector, which `fit` trains. Call it on a text, or many, for the probability of error."""
 
-    training: Training
-    classifier: Any
+    def __init__(self, training: Training, encoder: str, layers: int | str) -> None:
+        with checkpoints.extra():
+            from bcare.inference.backends.training import Classifier
+        self.training, self.classifier = training, Classifier(encoder, layers)
 
     def __call__(self, texts: str | Iterable[str]) -> Floats:
         if isinstance(texts, str):
             return self([texts])[0]
-        return np.asarray(self.classifier.probabilities(_listed(texts)))
+        return self.classifier.probabilities(_listed(texts))
 
     def save(self, folder: str | Path) -> None:
         """Write safetensors and JSON files into a folder, which is all that `load` needs."""
@@ -109,9 +100,9 @@ class Corrector:
             folder,
             f"{folder} holds no saved corrector: name another folder.",
         )
-        classifier = _classifier(str(folder), "all")
-        classifier.load_head(folder)
-        return cls(how, classifier)
+        found = cls(how, str(folder), "all")
+        found.classifier.load_head(folder)
+        return found
 
 
 def fit(texts: Iterable[str], errors: ArrayLike, how: Training | None = None) -> Corrector:
@@ -126,9 +117,9 @@ def fit(texts: Iterable[str], errors: ArrayLike, how: Training | None = None) ->
 # The dev rows and the test rows are scored by separate stages, and need the same corrector.
 @functools.lru_cache(maxsize=1)
 def _fit(texts: tuple[str, ...], errors: tuple[bool, ...], how: Training) -> Corrector:
-    classifier = _classifier(how.encoder, how.layers)
-    classifier.fit(texts, errors, how)
-    return Corrector(how, classifier)
+    found = Corrector(how, how.encoder, how.layers)
+    found.classifier.fit(texts, errors, how)
+    return found
 
 
 def identity(text: str) -> str:
@@ -145,20 +136,6 @@ def folds(texts: Iterable[str], errors: ArrayLike) -> np.ndarray:
     keys = list(map(identity, texts))
     rates = pd.Series(np.asarray(errors, dtype=float)).groupby(np.array(keys)).mean()
     return rates.sort_values(kind="stable").index.get_indexer(keys) % FOLDS
-
-
-def _lessons(rows: pd.DataFrame, taught: pd.DataFrame, size: int | None) -> dict[int, pd.DataFrame]:
-    """For each fold of `rows`, the first `size` training rows outside it."""
-    return {fold: taught[taught["fold"] != fold][:size] for fold in sorted(set(rows["fold"]))}
-
-
-def _scored(rows: pd.DataFrame, lessons: dict[int, pd.DataFrame], how: Training) -> Floats:
-    found = np.empty(len(rows))
-    for fold, taught in lessons.items():
-        held_out = (rows["fold"] == fold).to_numpy()
-        classifier = fit(taught["input"], taught["is_error"], how).classifier
-        found[held_out] = classifier.probabilities(list(rows["input"][held_out]), keep=True)
-    return found
 
 
 def _inputs(examples: pd.DataFrame) -> list[str]:
@@ -216,18 +193,20 @@ def scores(
         known = known.assign(input=_inputs(known), key=known["text"].map(identity))
         known["fold"] = folds(known["text"], known["is_error"])
         found = pd.Series(0.5, examples.index, name="corrector")
-        for dataset, part in examples.assign(input=_inputs(examples)).groupby("dataset"):
+        for dataset, part in examples.assign(input=_inputs(examples), fold=-1).groupby("dataset"):
             if dataset in sources and split == study.split:
                 fold_of = dict(zip(known["key"], known["fold"], strict=True))
-                part = part.assign(fold=[fold_of.get(identity(text), 0) for text in part["text"]])
-                lessons = _lessons(part, known, size)
+                part["fold"] = [fold_of.get(identity(text), 0) for text in part["text"]]
+                usable = known
             else:
-                unseen = set(study.catalogue.load(dataset, study.split)["text"].map(identity))
-                part = part.assign(fold=-1)
-                lessons = _lessons(part, known[~known["key"].isin(unseen)], size)
-            steps = sum(how.steps(len(each)) for each in lessons.values())
+                unseen = study.catalogue.load(dataset, study.split)["text"].map(identity)
+                usable = known[~known["key"].isin(unseen)]
+            lessons = {fold: usable[usable["fold"] != fold][:size] for fold in set(part["fold"])}
+            steps = sum(how.epochs * math.ceil(len(x) / how.batch) for x in lessons.values())
             if calls.allow(how.encoder, [recipe(dataset), dataset], steps, study.max_calls):
-                found[part.index] = _scored(part, lessons, how)
+                for fold, scored in part.groupby("fold"):
+                    model = fit(lessons[fold]["input"], lessons[fold]["is_error"], how).classifier
+                    found[scored.index] = model.probabilities(list(scored["input"]), keep=True)
         return found.round(5).to_frame()
 
     return study.run(Stage("corrector", 1, how.encoder, recipe, compute), rows)

@@ -1,16 +1,19 @@
 """From a model's name to what runs or trains it. PyTorch is imported only for a local one."""
 
 import os
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from bcare.errors import UserError
+from bcare.files.labels import LabelSet
 from bcare.inference import adapters
-from bcare.inference.backends import checkpoints, sharding
+from bcare.inference.backends import checkpoints, encoding, sharding
 from bcare.inference.backends.endpoint import Endpoint
 from bcare.inference.calls import Backend
 
@@ -28,13 +31,7 @@ def pin(model: str) -> dict[str, Any]:
         return backend(model).identity
     if adapter := adapters.find(model):
         return {"model": adapter.name, "revision": adapter.version}
-    checkpoint = checkpoints.resolve(model)
-    found: dict[str, Any] = {"model": checkpoint.name, "revision": checkpoint.version}
-    if checkpoint.causal and not checkpoint.is_pinned:
-        with checkpoints.extra():
-            from bcare.inference.backends import local
-        found |= local.corrections(checkpoint)
-    return found
+    return encoding.pin(checkpoints.resolve(model))
 
 
 def backend(model: str, precision: str | None = None, generates: bool = False) -> Backend:
@@ -44,17 +41,15 @@ def backend(model: str, precision: str | None = None, generates: bool = False) -
     """
     if is_endpoint(model):
         return Endpoint(model)
-    processes = sharding.join()
+    sharding.join()  # first, since it gives each process its device
     precision = precision or os.environ.get("BCARE_PRECISION") or None
-    with checkpoints.extra():
-        from bcare.inference.backends import local
     if adapter := adapters.find(model):
         with checkpoints.extra():
-            from bcare.inference.backends import compact
-        found: local.LocalModel = compact.CompactModel(adapter, precision)
-    else:
-        found = local.LocalModel(checkpoints.resolve(model), precision, generates)
-    return sharding.Sharded(found) if processes > 1 else found
+            from bcare.inference.backends.compact import CompactModel
+        return CompactModel(adapter, precision)
+    with checkpoints.extra():
+        from bcare.inference.backends.local import LocalModel
+    return LocalModel(checkpoints.resolve(model), precision, generates)
 
 
 def seconds(model: str, texts: Sequence[str]) -> float | None:
@@ -68,53 +63,59 @@ def seconds(model: str, texts: Sequence[str]) -> float | None:
 
 def embed(model: str, texts: Sequence[str]) -> np.ndarray:
     """The mean of each text's last states in an encoder, at unit length."""
-    with checkpoints.extra():
-        from bcare.inference.backends import training
-    return training.pretrained(checkpoints.resolve(model)).embed(texts)
+    checkpoint = checkpoints.resolve(model)
+    tokenizer = checkpoint.load("AutoTokenizer")
+    inputs = tokenizer(list(texts), padding=True, return_tensors="pt")
+    states = checkpoint.load("AutoModel")(**inputs).last_hidden_state.detach()
+    sums = (states * inputs["attention_mask"][..., None]).sum(dim=1).double().numpy()
+    return sums / np.linalg.norm(sums, axis=1, keepdims=True)
 
 
 def distil(
-    rows: Any,
+    rows: pd.DataFrame,
     evidence: ArrayLike,
     labels: Sequence[str],
     out: Path,
-    start: str = "compact",
+    verifier: str = "compact",
     epochs: int = adapters.EPOCHS,
     seed: int = 0,
+    rated_by: Iterable[str] = (),
 ) -> int:
-    """Train `start` on a frame's `target` and `text` and their evidence, and save it in `out`.
+    """Train a verifier on a frame's `target` and `text` and their evidence, and save it in `out`.
 
-    Labels that it has no outputs for get a new head. Rows with no evidence are skipped, and the
-    number of the others is returned.
+    Labels that it has no outputs for get a new head. Rows with no evidence are skipped, and so are
+    those that were `rated_by` this verifier. The number of the others is returned.
     """
     if out.is_file():
         raise UserError(f"{out} is a file: name a folder for the verifier.")
-    if not (adapter := adapters.find(start)):
+    if not (start := adapters.find(verifier)):
         raise UserError(
             f"Only {' and '.join(adapters.SHIPPED)}, or a folder from `bcare distil`, can be "
-            f"trained further, not {start!r}."
+            f"trained further, not {verifier!r}."
         )
-    values = np.asarray(evidence, dtype=float)
-    is_rated = ~np.isnan(values).all(axis=1)
-    if not FEWEST_ROWS <= is_rated.sum() <= MOST_ROWS or epochs < 1:
+    own = [row for row, name in enumerate(rated_by) if start.signed(name)]
+    if own:
+        print(f"Leaving out the {len(own):,} rows that {verifier} rated.", file=sys.stderr)
+    wanted = pd.DataFrame(np.asarray(evidence, dtype=float), columns=list(labels))
+    wanted = wanted.drop(own).dropna(how="all")
+    if not FEWEST_ROWS <= len(wanted) <= MOST_ROWS or epochs < 1:
         raise UserError(
             f"Training takes from {FEWEST_ROWS} to {MOST_ROWS:,} rows with evidence and at least "
-            f"one epoch, not {is_rated.sum():,} and {epochs}: a few hundred rows are a good start."
+            f"one epoch, not {len(wanted):,} and {epochs}: a few hundred rows are a good start."
         )
     with checkpoints.extra():
-        from bcare.inference.backends import compact, training
-    keeps_head = set(labels) <= set(adapter.labels)
-    outputs = adapter.labels if keeps_head else tuple(labels)
-    wanted = np.full((is_rated.sum(), len(outputs)), np.nan)
-    wanted[:, list(map(outputs.index, labels))] = values[is_rated]
-    encoder = checkpoints.resolve(adapter.encoder)
-    pairs = compact.pairs(encoder, rows["target"][is_rated], rows["text"][is_rated])
-    model = training.Lora(training.continued(adapter, None if keeps_head else len(outputs)))
-    model.fit(pairs, wanted, epochs, adapters.RATE, seed)
+        from bcare.inference.backends import training
+    model = training.Lora(start.encoder, len(start.labels), start.folder, seed=seed)
+    known = list(map(LabelSet(start.labels).find, labels))
+    if len(set(known) - {""}) == len(known):
+        wanted = wanted.set_axis(known, axis=1).reindex(columns=start.labels)
+    else:
+        model.blank_head(len(labels))
+    model.fit(rows.iloc[wanted.index], wanted, epochs, adapters.RATE)
     model.save(out)
-    origin = {"start": adapter.version, "rows": len(pairs), "epochs": epochs, "seed": seed}
-    adapters.write_manifest(out, adapter.encoder, outputs, **origin)
-    return len(pairs)
+    origin = {"start": start.version, "rows": len(wanted), "epochs": epochs, "seed": seed}
+    adapters.write_manifest(out, start.encoder, list(wanted.columns), **origin)
+    return len(wanted)
 
 
 def short_name(model: str) -> str:

@@ -5,7 +5,6 @@ It starts from the same pretrained encoder as the compact verifier, but not from
 
 import math
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,8 +26,6 @@ ENCODER = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
 # The rate was chosen on dev. The layers, rows and epochs are what two cores allow.
 LAYERS, ROWS, EPOCHS, RATE = 4, 1500, 2, 1e-3
 DROPOUT_PASSES = 5
-# What the frozen layers made of each text, for all the seeds.
-_memory: dict[tuple[int, ...], Any] = {}
 
 
 def recipe(model: str, dataset: str) -> Spec:
@@ -42,17 +39,15 @@ def recipe(model: str, dataset: str) -> Spec:
 def _logits(model: str, dataset: str, rows: pd.DataFrame, folder: Path, passes: int) -> np.ndarray:
     """Each run's logits, from the adapter in `folder`, which is trained first if there is none."""
     with checkpoints.extra():
-        from bcare.inference.backends import compact, training
-    encoder, labels = checkpoints.resolve(ENCODER), datasets.labels(dataset)
+        from bcare.inference.backends.training import Lora
+    labels = datasets.labels(dataset)
     if not (folder / adapters.WEIGHTS).exists():
         train = datasets.in_panel_order(datasets.load(dataset, "train"), "train").head(ROWS)
-        pairs, seed = compact.pairs(encoder, train["target"], train["text"]), SEEDS.index(model)
-        new = training.Lora(training.new_adapter(encoder, len(labels), LAYERS, seed), _memory)
-        new.fit(pairs, list(map(labels.index, train["gold"])), EPOCHS, RATE, seed)
+        new = Lora(ENCODER, len(labels), layers=LAYERS, seed=SEEDS.index(model))
+        new.fit(train, list(map(labels.index, train["gold"])), EPOCHS, RATE)
         new.save(folder)
-    network = training.Lora(compact.adapted(encoder, len(labels), folder), _memory)
-    pairs = compact.pairs(encoder, rows["target"], rows["text"])
-    return np.stack([network.logits(pairs, seed).double() for seed in range(passes) or [None]])
+    saved = Lora(ENCODER, len(labels), folder)
+    return np.stack([saved.logits(rows, seed) for seed in range(passes) or [None]])
 
 
 def probabilities(

@@ -33,18 +33,30 @@ class Checkpoint:
     int8: bool = False
     classifier: bool = False
 
-    @property
-    def is_pinned(self) -> bool:
-        """Whether it is one of the study's models, in `data/models.yml`."""
-        return self.name in _pinned()
-
     def folder(self, weights: bool = True) -> Path:
         """Its files on this machine, which are downloaded first if they are not here."""
         return _folder(self.name, self.version, weights)
 
+    def load(self, kind: str, **options: Any) -> Any:
+        """`from_pretrained` of this transformers class. No code that comes with a model is run."""
+        with extra():
+            import transformers
+        transformers.logging.disable_progress_bar()
+        folder = self.folder(weights=kind.startswith("AutoModel"))
+        try:
+            return getattr(transformers, kind).from_pretrained(
+                folder, trust_remote_code=False, **options
+            )
+        except (OSError, ValueError) as error:
+            raise UserError(
+                f"The files of {self.name} cannot be loaded ({first_cause(error)}): put whole ones "
+                f"in {folder}, or name another model."
+            ) from error
+
 
 @functools.cache
-def _pinned() -> dict[str, Checkpoint]:
+def pinned() -> dict[str, Checkpoint]:
+    """The study's models, by name."""
     listed = yaml.safe_load((paths.DATA / "models.yml").read_text(encoding="utf-8"))
     return {name: Checkpoint(name, pin.pop("revision"), **pin) for name, pin in listed.items()}
 
@@ -57,8 +69,8 @@ def _on_the_hub(name: str, revision: str) -> Checkpoint:
 
 def resolve(model: str) -> Checkpoint:
     """The checkpoint for a folder, a hub name or `name@revision`. A pinned one needs no file."""
-    if model in _pinned():
-        return _pinned()[model]
+    if model in pinned():
+        return pinned()[model]
     if (folder := Path(model).expanduser()).is_dir():
         files = [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in sorted(folder.iterdir())]
         return _described(str(folder), digest(files)[:40], folder)

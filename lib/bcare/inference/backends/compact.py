@@ -1,30 +1,26 @@
 """The back end of the compact verifiers: int8 on a CPU, and half precision on a GPU."""
 
 import ctypes
-import itertools
 import platform
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from multiprocessing.pool import ThreadPool
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from torch import Tensor, nn
+from torch import nn
 
 from bcare import paths
-from bcare.errors import UserError
 from bcare.inference import adapters, prompts
 from bcare.inference.adapters import Adapter
 from bcare.inference.backends import checkpoints, deberta, decoding, encoding, local
 from bcare.inference.backends.checkpoints import Checkpoint
 from bcare.inference.cache import digest
-from bcare.inference.calls import Reply, Request, Score
+from bcare.inference.calls import Reply
 
-# Texts that are tokenized and sorted together, and whose ids are in memory at once.
-_CHUNK = 8192
-_SAVE_SECONDS = 2
+# Texts for each thread between two saves to the cache, in int8.
+_INT8_BATCH = 32
 
 
 class CompactModel(local.LocalModel):
@@ -42,86 +38,48 @@ class CompactModel(local.LocalModel):
         return {"adapter": self.adapter.version, "precision": self.precision}
 
     @property
+    def labels(self) -> list[str]:
+        return list(self.adapter.labels)
+
+    @property
     def network(self) -> deberta.Pass | deberta.Int8Pass:
         return local.resident(_network, self.adapter, self.precision, local.device())
 
-    def answer(self, requests: Sequence[Request]) -> Iterator[dict[int, Reply]]:
-        """Replies, a few seconds' worth at a time."""
-        labels = self.adapter.labels
-        if any(not isinstance(x, Score) or set(x.options) - set(labels) for x in requests):
-            raise UserError(
-                f"{self.name} only rates the evidence for {', '.join(labels)}, and cannot be "
-                "asked anything else: name a language model."
-            )
-        network, done, start = self.network, {}, time.perf_counter()
-        for first in range(0, len(requests), _CHUNK):
-            asked: Sequence[Any] = requests[first : first + _CHUNK]
-            ids = _token_ids(self.checkpoint, asked)
-            for i, logits in _logits(network, ids):
-                row = nn.functional.logsigmoid(logits.float()).tolist()
-                done[first + i] = {
-                    "logprobs": [row[labels.index(option)] for option in asked[i].options],
+    def answer_here(self, requests: Mapping[int, Any]) -> local.Batches:
+        network, labels = self.network, self.labels
+        encoded = self.encoder.pairs([each.prompt for each in requests.values()], truncation=True)
+        ids = dict(zip(requests, encoded["input_ids"], strict=True))
+
+        @torch.inference_mode()
+        def work(batch: list[int]) -> list[Reply]:
+            rows = nn.functional.logsigmoid(network([ids[i] for i in batch]).float()).tolist()
+            # glibc keeps what was freed between live blocks, which in a long run is a gigabyte.
+            if platform.libc_ver()[0] == "glibc":
+                ctypes.CDLL(None).malloc_trim(0)
+            return [
+                {
+                    "logprobs": [row[labels.index(option)] for option in requests[i].options],
                     "truncated": len(ids[i]) == self.encoder.context,
                 }
-                if time.perf_counter() - start > _SAVE_SECONDS:
-                    yield _timed(done, start)
-                    _return_memory()
-                    done, start = {}, time.perf_counter()
-        yield _timed(done, start)
+                for i, row in zip(batch, rows, strict=True)
+            ]
 
-
-def _return_memory() -> None:
-    """glibc keeps what was freed between live blocks, which in a long run comes to a gigabyte."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
-
-
-def _timed(replies: dict[int, Reply], start: float) -> dict[int, Reply]:
-    seconds = (time.perf_counter() - start) / max(1, len(replies))
-    return {i: reply | {"seconds": seconds} for i, reply in replies.items()}
-
-
-def _token_ids(encoder: Checkpoint, requests: Sequence[Request]) -> list[list[int]]:
-    reader = local.encoder(encoder)
-    texts = encoding.as_text(reader.tokenizer, [each.prompt.text for each in requests])
-    claims = encoding.as_text(reader.tokenizer, [each.prompt.lead for each in requests])
-    found = reader.tokenizer(texts, claims, truncation=True, max_length=reader.context)
-    return list(found["input_ids"])
+        if self.precision == "int8":  # nothing is padded, so the texts keep their order
+            size = _INT8_BATCH * torch.get_num_threads()
+            return local.batched(dict.fromkeys(ids, 1), lambda _: size, work)
+        tokens = decoding.batch_tokens(local.device())
+        return local.batched({i: len(ids[i]) for i in ids}, lambda n: tokens // n, work)
 
 
 def pairs(encoder: Checkpoint, targets: Iterable[str], texts: Iterable[str]) -> list[list[int]]:
     """The token ids of each target with its text, as a verifier reads them."""
-    asked = [adapters.profile(*each, ()) for each in zip(targets, texts, strict=True)]
-    return _token_ids(encoder, asked)
-
-
-def _logits(network: Any, ids: Sequence[list[int]]) -> Iterator[tuple[int, Tensor]]:
-    if isinstance(network, deberta.Int8Pass):
-        return enumerate(side_by_side(network, ids))
-
-    @torch.inference_mode()
-    def work(batch: list[int]) -> Iterator[tuple[int, Tensor]]:
-        return zip(batch, network([ids[i] for i in batch]).cpu(), strict=True)
-
-    order = sorted(range(len(ids)), key=lambda i: -len(ids[i]))
-    tokens = decoding.batch_tokens(local.device())
-    return itertools.chain.from_iterable(
-        local.batched(order, lambda i: tokens // len(ids[i]), work)
-    )
-
-
-def side_by_side(work: Callable[[list[int]], Any], ids: Sequence[list[int]]) -> Iterator[Any]:
-    """`work` on each text, in order, a core to each.
-
-    int8 magnifies the least change in rounding, so no text shares a batch with another.
-    """
-    with ThreadPool(torch.get_num_threads()) as pool:
-        yield from pool.imap(work, ids)
+    asked = [adapters.profile(*each, ()).prompt for each in zip(targets, texts, strict=True)]
+    return encoding.encoder(encoder).pairs(asked, truncation=True)["input_ids"]
 
 
 def classifier(encoder: Checkpoint, outputs: int) -> Any:
     """An entailment encoder with a new head, whose first output starts as the entailment's."""
-    module = local.load(transformers.AutoModelForSequenceClassification, encoder, dtype="auto")
+    module = encoder.load("AutoModelForSequenceClassification", dtype="auto")
     module.name_or_path = encoder.name  # a saved adapter names it
     # The word embeddings are over half of the weights, and stay as they are stored.
     words, module.deberta.embeddings.word_embeddings = module.get_input_embeddings(), None
@@ -135,11 +93,11 @@ def classifier(encoder: Checkpoint, outputs: int) -> Any:
 
 
 def adapted(encoder: Checkpoint, outputs: int, folder: Path) -> Any:
-    """The encoder under the adapter that is saved in `folder`."""
+    """The encoder under the adapter that is saved in `folder`, which can be trained further."""
     with checkpoints.extra():
         import peft  # slow, and not needed once an adapter has been quantised
-
-    return peft.PeftModel.from_pretrained(classifier(encoder, outputs), folder, torch_device="cpu")
+    module = classifier(encoder, outputs)
+    return peft.PeftModel.from_pretrained(module, folder, is_trainable=True, torch_device="cpu")
 
 
 def quantise(encoder: Checkpoint, module: Any, folder: Path) -> None:
@@ -165,7 +123,7 @@ def _network(adapter: Adapter, precision: str, place: str) -> deberta.Pass | deb
 
 def seconds(adapter: Adapter, texts: Sequence[str]) -> float:
     """About how long this processor needs for these texts, from its speed on one small layer."""
-    config = local.load(transformers.AutoConfig, checkpoints.resolve(adapter.encoder))
+    config = checkpoints.resolve(adapter.encoder).load("AutoConfig")
     depth = config.num_hidden_layers
     config.update({"num_hidden_layers": 1, "vocab_size": 1})
     module = transformers.DebertaV2ForSequenceClassification(config).eval()
@@ -173,7 +131,7 @@ def seconds(adapter: Adapter, texts: Sequence[str]) -> float:
         deberta.quantise(module, [[0]], draft)
         network, ids = deberta.Int8Pass(draft), [[0] * 50] * 20 * torch.get_num_threads()
         start = time.perf_counter()
-        list(side_by_side(lambda each: network.lower(each, 1), ids))
+        list(deberta.side_by_side(lambda each: network.lower(each, 1), ids))
         per_token = depth * (time.perf_counter() - start) / sum(map(len, ids))
     # A token is about 4.3 characters of English, and the claim about the target adds 14.
     tokens = sum(min(14 + len(text) / 4.3, config.max_position_embeddings) for text in texts)

@@ -7,7 +7,8 @@ the head reads.
 
 import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
@@ -251,7 +252,7 @@ def quantise(module: Any, samples: Sequence[list[int]], folder: Path) -> None:
 
 
 class Int8Pass:
-    """Runs what `quantise` wrote, on one text and one thread. Several threads may share it."""
+    """Runs what `quantise` wrote, with each text on one thread."""
 
     def __init__(self, folder: Path) -> None:
         self._config = DebertaV2Config.from_pretrained(folder)
@@ -273,11 +274,23 @@ class Int8Pass:
             (states,) = layer.run(None, inputs | {"x": states})
         return states
 
-    def lower(self, ids: list[int], layers: int) -> np.ndarray:
+    def lower(self, ids: Sequence[int], layers: int) -> np.ndarray:
         """A text's states after the lowest `layers`."""
-        (states,) = self._embed.run(None, {"x": self._words[ids].astype(np.float32)})
+        (states,) = self._embed.run(None, {"x": self._words[list(ids)].astype(np.float32)})
         return self._through(states, self._layers[:layers], len(ids))
 
-    def __call__(self, ids: list[int]) -> Tensor:
+    def _logits(self, ids: list[int]) -> np.ndarray:
         first = self._through(self.lower(ids, len(self._layers) - 1), self._layers[-1:], 1)
-        return torch.from_numpy(self._head.run(None, {"x": first})[0][0])
+        return self._head.run(None, {"x": first})[0][0]
+
+    def __call__(self, ids: Sequence[list[int]]) -> Tensor:
+        return torch.from_numpy(np.stack(list(side_by_side(self._logits, ids))))
+
+
+def side_by_side(work: Callable[[Any], Any], texts: Sequence[Sequence[int]]) -> Iterator[Any]:
+    """`work` on each text's ids, in order, a core to each.
+
+    int8 magnifies the least change in rounding, so no text shares a batch with another.
+    """
+    with ThreadPool(torch.get_num_threads()) as pool:
+        yield from pool.imap(work, texts)

@@ -3,10 +3,10 @@
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from itertools import groupby, takewhile
-from typing import Any, NoReturn
+from itertools import pairwise, takewhile
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,13 +14,14 @@ from scipy.special import log_softmax
 from transformers import TopPLogitsWarper
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
-from bcare.errors import UserError
-from bcare.inference.calls import Generate, Trace
+from bcare.inference.cache import digest
+from bcare.inference.calls import Generate, Reply, Trace
 
 # Tokens in a batch, counting a shared prefix once per sequence, since its cache is copied.
 BATCH_TOKENS = 3072
 # Enough prompts that CTranslate2 reads the decoder's weights once for many.
 _INT8_BATCH = 16
+Decode = Callable[[list[int]], str]
 
 
 def batch_tokens(device: torch.device | str) -> int:
@@ -40,6 +41,26 @@ class Answer:
     ids: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     state: list[float] = field(default_factory=list)
+
+
+def reply(answers: list[Answer], how: Generate, decode: Decode) -> Reply:
+    """One request's answers, as `Generate` and `Trace` describe them."""
+    found = {
+        "texts": [decode(each.ids) for each in answers],
+        "logprobs": [sum(each.logprobs) for each in answers],
+        "lengths": [len(each.ids) for each in answers],
+    }
+    if not isinstance(how, Trace):
+        return found
+    # Alone, a token can lose its leading space, so each piece is what it adds to the text.
+    so_far = [[decode(each.ids[:n]) for n in range(len(each.ids) + 1)] for each in answers]
+    width = max(2, *(len(each.state) for each in answers))
+    states = [each.state or [0.0] * width for each in answers]
+    return found | {
+        "tokens": [[b[len(a) :] for a, b in pairwise(texts)] for texts in so_far],
+        "token_logprobs": [each.logprobs for each in answers],
+        "covariance": np.atleast_2d(np.cov(states)).tolist(),
+    }
 
 
 class Network:
@@ -87,9 +108,7 @@ class Network:
         self._forward(self._tensor([ids]))
         return self._cache
 
-    def _start(
-        self, contexts: list[list[int]], shared: list[int], texts: Sequence[str] = ()
-    ) -> torch.Tensor:
+    def _start(self, contexts: list[list[int]], shared: list[int]) -> torch.Tensor:
         """Next-token log-probabilities after each context, shape (contexts, vocabulary)."""
         self._cache = None  # the last batch's may be what filled the memory
         if not self.causal:
@@ -99,15 +118,11 @@ class Network:
             self._encoded = self.module.get_encoder()(ids, attention_mask=self._mask)[0]
             first = self.module.generation_config.decoder_start_token_id
             return self._forward(self._tensor([[first]] * len(contexts)))
-        n = _common([shared, *(each[:-1] for each in contexts)])
+        columns = zip(shared, *(each[:-1] for each in contexts), strict=False)
+        n = len(list(takewhile(lambda ids: len(set(ids)) == 1, columns)))
         self._cache = copy.deepcopy(self._prefix(tuple(shared[:n]))) if n else None
         self._mask = self._tensor([[1] * n])
-        rests, parents = [each[n:] for each in contexts], [0] * len(contexts)
-        if split := _stems(rests, texts):
-            stems, parents = split
-            self._extend([0] * len(stems), stems)
-            rests = [rest[len(stems[i]) :] for rest, i in zip(rests, parents, strict=True)]
-        return self._extend(parents, rests)
+        return self._extend([0] * len(contexts), [each[n:] for each in contexts])
 
     def _extend(
         self, parents: list[int], pieces: list[list[int]], watch: bool = False
@@ -129,18 +144,10 @@ class Network:
 
     @torch.inference_mode()
     def score(
-        self,
-        contexts: list[list[int]],
-        shared: list[int],
-        options: list[list[int]],
-        texts: Sequence[str] = (),
+        self, contexts: list[list[int]], shared: list[int], options: list[list[int]]
     ) -> list[list[float]]:
-        """Each option's summed log-probabilities after each context.
-
-        `texts` says what each context is about. A causal model reads a text once for all the
-        neighbouring contexts that have it.
-        """
-        logprobs = self._start(contexts, shared, texts)
+        """Each option's summed log-probabilities after each context."""
+        logprobs = self._start(contexts, shared)
         totals = [[0.0] * len(options) for _ in contexts]
         live = [(i, i, k) for i in range(len(contexts)) for k in range(len(options))]
         for position in range(max(map(len, options))):
@@ -155,19 +162,20 @@ class Network:
 
     @torch.inference_mode()
     def generate(
-        self,
-        contexts: list[list[int]],
-        shared: list[int],
-        how: Generate,
-        seeds: list[int],
-        is_finished: Callable[[list[int]], bool] = lambda ids: False,
+        self, contexts: list[list[int]], shared: list[int], how: Generate, decode: Decode
     ) -> list[list[Answer]]:
-        """For each context, `how.samples` answers, each ending at a stop token or `is_finished`.
+        """For each context, `how.samples` answers. Each ends at a stop token, or a `Trace`'s line.
 
         Every sample has its own generator, so it does not depend on the rest of the batch.
         """
         stop = torch.tensor(self.module.generation_config.eos_token_id or []).flatten().tolist()
-        n = how.samples
+        n, is_trace = how.samples, isinstance(how, Trace)
+
+        def goes_on(ids: list[int]) -> bool:
+            return ids[-1] not in stop and not (is_trace and "\n" in decode(ids).lstrip())
+
+        # Seeding from the context too keeps different prompts from sharing their random numbers.
+        seeds = [int(digest([how.seed, context])[:15], 16) for context in contexts]
         generators = [torch.Generator().manual_seed(s + k) for s in seeds for k in range(n)]
         answers = [Answer() for _ in generators]
         logprobs = self._start(contexts, shared)
@@ -179,18 +187,13 @@ class Network:
                 answers[j].ids.append(token := choose[slot](generators[j]))
                 answers[j].logprobs.append(float(logprobs[slot, token]))
                 answers[j].state = self._states[slot] if self._states else []
-            live = [
-                (slot, j)
-                for slot, j in live
-                if answers[j].ids[-1] not in stop and not is_finished(answers[j].ids)
-            ]
-            if not live or position + 1 == how.max_tokens:
-                break
             # Samples that agree so far share one sequence.
-            steps = {j: (slot, answers[j].ids[-1]) for slot, j in live}
+            steps = {j: (slot, answers[j].ids[-1]) for slot, j in live if goes_on(answers[j].ids)}
+            if not steps or position + 1 == how.max_tokens:
+                break
             distinct = list(dict.fromkeys(steps.values()))
             parents, tokens = [slot for slot, _ in distinct], [[token] for _, token in distinct]
-            logprobs = self._extend(parents, tokens, watch=isinstance(how, Trace))
+            logprobs = self._extend(parents, tokens, watch=is_trace)
             live = [(distinct.index(step), j) for j, step in steps.items()]
         return [answers[first : first + n] for first in range(0, len(answers), n)]
 
@@ -201,9 +204,7 @@ class PlainNetwork(Network):
     def batch_size(self, tokens: int) -> int:
         return 1
 
-    def _start(
-        self, contexts: list[list[int]], shared: list[int], texts: Sequence[str] = ()
-    ) -> torch.Tensor:
+    def _start(self, contexts: list[list[int]], shared: list[int]) -> torch.Tensor:
         self._sequences: list[list[int]] = [[]]
         return self._extend([0] * len(contexts), contexts)
 
@@ -239,31 +240,6 @@ def network_for(module: Any) -> Network:
     return network if gap < (1e-4 if module.dtype == torch.float32 else 0.5) else plain
 
 
-def _common(sequences: Sequence[list[int]]) -> int:
-    """How many leading tokens all of these share."""
-    return len(list(takewhile(lambda ids: len(set(ids)) == 1, zip(*sequences, strict=False))))
-
-
-def _stems(
-    contexts: list[list[int]], texts: Sequence[str]
-) -> tuple[list[list[int]], list[int]] | None:
-    """The opening of each run of contexts about one text, and each context's place among those.
-
-    None if reading the openings apart would save no tokens, padding included.
-    """
-    runs = [list(run) for _, run in groupby(range(len(texts)), texts.__getitem__)]
-    if len(runs) in (0, len(contexts)):
-        return None
-    cuts = [_common([contexts[i][:-1] for i in run]) for run in runs]
-    spans = [max(len(contexts[i]) for i in run) for run in runs]
-    tail = max(span - cut for span, cut in zip(spans, cuts, strict=True))
-    cuts = [max(1, span - tail) for span in spans] if min(cuts) else []
-    if not cuts or len(runs) * max(cuts) + len(contexts) * tail >= len(contexts) * max(spans):
-        return None
-    stems = [contexts[run[0]][:cut] for run, cut in zip(runs, cuts, strict=True)]
-    return stems, [place for place, run in enumerate(runs) for _ in run]
-
-
 def _chooser(logprobs: torch.Tensor, how: Generate) -> Callable[[torch.Generator], int]:
     """What draws the next token from these log-probabilities, for each sample in turn."""
     if how.temperature == 0:
@@ -276,15 +252,11 @@ def _chooser(logprobs: torch.Tensor, how: Generate) -> Callable[[torch.Generator
     return lambda generator: int(torch.multinomial(weights, 1, generator=generator))
 
 
-class PairNetwork:
+class PairNetwork(Network):
     """Runs a batch of encoded pairs."""
 
     def __init__(self, module: Any, tokenizer: Any) -> None:
         self.module, self.tokenizer = module, tokenizer
-
-    def batch_size(self, tokens: int) -> int:
-        """How many pairs of this many tokens to run together."""
-        return batch_tokens(self.module.device) // tokens
 
     @torch.inference_mode()
     def score(
@@ -297,12 +269,6 @@ class PairNetwork:
         batch = dict(zip(names, inputs.to(self.module.device).permute(2, 0, 1), strict=True))
         logprobs = self.module(**batch).logits.float().log_softmax(dim=-1)
         return list(logprobs[:, [label for (label,) in options]].tolist())
-
-    def generate(self, *request: Any) -> NoReturn:
-        raise UserError(
-            f"{self.tokenizer.name_or_path} only classifies pairs of texts and cannot write an "
-            "answer: name a language model."
-        )
 
 
 class Int8Network:

@@ -9,6 +9,7 @@ from datetime import date
 from typing import Any
 
 from bcare.errors import UserError
+from bcare.inference.backends.checkpoints import Checkpoint, pinned
 from bcare.inference.calls import Prompt
 
 _SLOT = "\x00"
@@ -23,9 +24,11 @@ def as_text(tokenizer: Any, texts: Sequence[str]) -> list[str]:
 
     def defused(text: str) -> str:
         normal = unicodedata.normalize("NFKC", text)  # as many tokenizers read it
-        if any(normal.count(token) > text.count(token) for token in control if token[0] in normal):
+        if "<" not in normal and "[" not in normal:
+            return text
+        if any(normal.count(token) > text.count(token) for token in control):
             text = normal
-        for token in control if "<" in text or "[" in text else ():
+        for token in control:
             text = text.replace(token, f"{token[0]} {token[1:]}")
         return text
 
@@ -54,61 +57,55 @@ def _framing(tokenizer: Any) -> tuple[str, str, list[str]]:
 
 
 class Encoder:
-    """Wraps a prompt in a model's chat template, if it has one, and fits it to the context."""
+    """Wraps a prompt in a model's chat template, if it has one, and fits it to the context.
+
+    `corrections` names what sets its ids apart from the wrong ones that earlier releases made.
+    """
 
     def __init__(self, tokenizer: Any, causal: bool, context: int) -> None:
         self.tokenizer, self.causal, self.context = tokenizer, causal, context
         self.chat = causal and tokenizer.chat_template is not None
-        self._head, self._tail = "", "\n" if causal else ""
-        # What sets these ids apart from those that releases made before they followed the template.
-        self.corrections: list[str] = []
-        if self.chat:
-            self._head, self._tail, self.corrections = _framing(tokenizer)
+        framing = _framing(tokenizer) if self.chat else ("", "\n", [])
+        self._head, self._tail, self.corrections = framing
         # Some tokenizers split a run of line ends differently once a word follows it.
         ending = self._ids(self._tail)
         self._loose = " " if self._ids(self._tail + "A")[: len(ending)] == ending else " \n"
-        self.option = functools.cache(self._option)
 
     def _ids(self, text: str, special: bool = False) -> list[int]:
         return list(self.tokenizer(text, add_special_tokens=special, verbose=False)["input_ids"])
 
     def _closing(self, prompt: Prompt) -> tuple[str, str]:
         """What follows the message, and the gap after that, which is a part of the answer."""
-        closing = self._tail + prompt.lead if self.causal else ""
+        if not self.causal:
+            return "", ""
+        closing = self._tail + prompt.lead
         anchor = closing.rstrip(self._loose)
         needs_space = anchor == closing and prompt.lead and not closing.endswith("\n")
         return anchor, " " if needs_space else closing[len(anchor) :]
 
-    def _wholes(self, prompts: Sequence[Prompt]) -> list[list[Any]]:
-        # A template has its own start token.
-        options = {"add_special_tokens": not self.chat, "return_attention_mask": False}
+    def _uncut(self, prompts: Sequence[Prompt]) -> list[list[Any]]:
         messages = as_text(self.tokenizer, [each.message for each in prompts])
         closings = [self._closing(each)[0] for each in prompts]
         pages = [self._head + a + b for a, b in zip(messages, closings, strict=True)]
-        return list(self.tokenizer(pages, verbose=False, **options)["input_ids"])
+        # A template has its own start token.
+        return self.tokenizer(pages, add_special_tokens=not self.chat, verbose=False)["input_ids"]
 
     def prompts(self, prompts: Sequence[Prompt], room: int) -> list[tuple[list[int], bool]]:
-        """`prompt` for many, tokenized together."""
-        limit = self.context - (room if self.causal else 0)
-        return [
-            (ids, False) if len(ids) <= limit else self.prompt(each, room)
-            for each, ids in zip(prompts, self._wholes(prompts), strict=True)
-        ]
-
-    def prompt(self, prompt: Prompt, room: int) -> tuple[list[int], bool]:
-        """The ids, leaving `room` tokens for the answer, and whether the text was cut to fit."""
-        limit = self.context - (room if self.causal else 0)
-        fitted = prompt
-        while len(ids := self._wholes([fitted])[0]) > limit:
-            if not fitted.text:
-                raise UserError(
-                    f"The prompt takes {len(ids):,} tokens without its text, and the model has "
-                    f"room for {limit:,}: shorten the target or the instructions."
-                )
-            tokens = len(self._ids(fitted.text))
-            kept = max(0.0, 1 - (len(ids) - limit) / max(tokens, 1))
-            fitted = replace(fitted, text=fitted.text[: int(len(fitted.text) * kept)])
-        return ids, fitted is not prompt
+        """Each prompt's ids, with `room` left for the answer, and whether its text was cut."""
+        limit, found = self.context - (room if self.causal else 0), []
+        for prompt, ids in zip(prompts, self._uncut(prompts), strict=True):
+            is_cut = len(ids) > limit
+            while len(ids) > limit:
+                if not prompt.text:
+                    raise UserError(
+                        f"The prompt takes {len(ids):,} tokens without its text, and the model has "
+                        f"room for {limit:,}: shorten the target or the instructions."
+                    )
+                kept = max(0.0, 1 - (len(ids) - limit) / max(len(self._ids(prompt.text)), 1))
+                prompt = replace(prompt, text=prompt.text[: int(len(prompt.text) * kept)])
+                (ids,) = self._uncut([prompt])
+            found.append((ids, is_cut))
+        return found
 
     def shared(self, prompt: Prompt) -> list[int]:
         """The ids that every prompt with the same `before` is expected to start with."""
@@ -116,14 +113,9 @@ class Encoder:
 
     def options(self, prompt: Prompt, options: tuple[str, ...]) -> list[list[int]]:
         """Each option's ids as the continuation of this prompt."""
-        if not self.causal:
-            return [self.option("", "", option) for option in options]
         anchor, gap = self._closing(prompt)
-        return [self.option(anchor, gap, option) for option in options]
-
-    def _option(self, anchor: str, gap: str, option: str) -> list[int]:
         # Alone, an option would be tokenized as the start of a text, which can differ.
-        return self._ids(anchor + gap + option)[len(self._ids(anchor)) :]
+        return [self._ids(anchor + gap + option)[len(self._ids(anchor)) :] for option in options]
 
 
 class PairEncoder(Encoder):
@@ -134,22 +126,53 @@ class PairEncoder(Encoder):
 
     def __init__(self, tokenizer: Any, config: Any, context: int) -> None:
         super().__init__(tokenizer, False, min(context, tokenizer.model_max_length))
-        self._labels = {label.lower(): index for index, label in config.id2label.items()}
-        if "not_entailment" in self._labels:  # a model with two labels, such as a zero-shot one
-            self._labels.setdefault("contradiction", self._labels["not_entailment"])
+        self.labels = {label.lower(): index for index, label in config.id2label.items()}
+        if "not_entailment" in self.labels:  # a model with two labels, such as a zero-shot one
+            self.labels.setdefault("contradiction", self.labels["not_entailment"])
 
-    def _wholes(self, prompts: Sequence[Prompt]) -> list[list[Any]]:
+    def pairs(self, prompts: Sequence[Prompt], truncation: bool = False) -> Any:
+        """The tokenizer's output. With `truncation`, the longer side is cut to fit the context."""
         texts = as_text(self.tokenizer, [each.message for each in prompts])
         leads = as_text(self.tokenizer, [each.lead for each in prompts])
-        pairs = self.tokenizer(texts, leads, verbose=False)
+        limit = self.context if truncation else None
+        return self.tokenizer(texts, leads, truncation=truncation, max_length=limit, verbose=False)
+
+    def _uncut(self, prompts: Sequence[Prompt]) -> list[list[Any]]:
+        pairs = self.pairs(prompts)
         inputs = zip(*(pairs[name] for name in self.tokenizer.model_input_names), strict=True)
         return [list(zip(*each, strict=True)) for each in inputs]
 
     def options(self, prompt: Prompt, options: tuple[str, ...]) -> list[list[int]]:
         """Each option's position among the model's labels."""
-        if unknown := [option for option in options if option not in self._labels]:
-            raise UserError(
-                f"{self.tokenizer.name_or_path} only sorts pairs of texts into "
-                f"{', '.join(self._labels)}, and cannot say {unknown[0]!r}: name another model."
-            )
-        return [[self._labels[option]] for option in options]
+        return [[self.labels[option]] for option in options]
+
+
+@functools.cache
+def encoder(checkpoint: Checkpoint) -> Any:
+    """A checkpoint's `Encoder`, or its `PairEncoder`."""
+    whole = checkpoint.load("AutoConfig")
+    config = whole.get_text_config()
+    # Mistral's larger vocabulary was published with a wrong pattern for splitting text. The
+    # tokenizer of `mistral-common` has no template to read, and is not used.
+    is_mistral = whole.model_type.startswith(("mistral", "ministral", "mixtral", "pixtral"))
+    options = {"mistral_format": False} if is_mistral else {}
+    if is_mistral and config.vocab_size > 100_000:
+        options["fix_mistral_regex"] = True
+    tokenizer = checkpoint.load("AutoTokenizer", **options)
+    context = getattr(config, "max_position_embeddings", None) or tokenizer.model_max_length
+    if checkpoint.classifier:
+        return PairEncoder(tokenizer, config, context)
+    found = Encoder(tokenizer, checkpoint.causal, context)
+    if "fix_mistral_regex" in options:
+        found.corrections.append("pattern")
+    if set(getattr(config, "layer_types", None) or ()) - {"full_attention", "sliding_attention"}:
+        found.corrections.append("cache")
+    return found
+
+
+def pin(checkpoint: Checkpoint) -> dict[str, Any]:
+    """What stored tables and replies know a model by: its weights, and how it is asked."""
+    found: dict[str, Any] = {"model": checkpoint.name, "revision": checkpoint.version}
+    if checkpoint.causal and checkpoint.name not in pinned() and encoder(checkpoint).corrections:
+        found["corrections"] = encoder(checkpoint).corrections
+    return found

@@ -8,15 +8,12 @@ import atexit
 import functools
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bcare.errors import UserError
 from bcare.inference.calls import Reply, Request
-
-if TYPE_CHECKING:
-    from bcare.inference.backends.local import LocalModel
 
 # Requests per CPU process between two saves to the cache: the most that a killed job loses.
 ROUND = 64
@@ -42,77 +39,49 @@ def join() -> int:
     # A worker may idle through a long analysis. A dead process is noticed by its closed socket.
     distributed.init_process_group("gloo", timeout=timedelta(days=7))
     if distributed.get_rank() > 0:
-        while job := _scatter(None):
-            distributed.gather_object(_work(*job))
-        distributed.destroy_process_group()
+        while _round():
+            pass
         sys.exit(0)
-    atexit.register(_dismiss)
+    atexit.register(_round)
     return int(distributed.get_world_size())
 
 
-def _scatter(jobs: list[Any] | None) -> Any:
+def _round(work: Any = None, requests: Sequence[tuple[int, Request]] = ()) -> list[Any]:
+    """Each process's replies, or its `UserError`. All call this together.
+
+    The first gives the work and the requests, which are dealt out in turn. No work ends the job.
+    """
     from torch import distributed
 
-    mine = [None]
-    distributed.scatter_object_list(mine, jobs)
-    return mine[0]
-
-
-def _dismiss() -> None:
-    from torch import distributed
-
-    _scatter([None] * join())
-    distributed.destroy_process_group()
-
-
-def _work(model: "LocalModel", share: dict[int, Request]) -> dict[int, Reply] | UserError:
-    positions = list(share)
+    job, processes = [work, requests], distributed.get_world_size()
+    distributed.broadcast_object_list(job)
+    work, requests = job
+    if work is None:
+        distributed.destroy_process_group()
+        return []
     try:
-        batches = model.answer(list(share.values()))
-        return {positions[i]: reply for batch in batches for i, reply in batch.items()}
+        batches = work(dict(requests[distributed.get_rank() :: processes]))
+        mine: object = {i: reply for batch in batches for i, reply in batch.items()}
     except UserError as error:
-        return error
+        mine = error
+    results = [None] * processes
+    distributed.all_gather_object(results, mine)
+    return results
 
 
-class Sharded:
-    """A local model in every process. Its replies are cached as the single model's are."""
-
-    def __init__(self, model: "LocalModel") -> None:
-        self.model, self.name, self.precision = model, model.name, model.precision
-
-    @property
-    def identity(self) -> dict[str, Any]:
-        return self.model.identity
-
-    @property
-    def hardware(self) -> str:
-        return f"{join()} processes, the first on {self.model.hardware}"
-
-    def answer(self, requests: Sequence[Request]) -> Iterator[dict[int, Reply]]:
-        """Replies in rounds. Like texts are dealt out in turn, so the shares take as long."""
-        from torch import distributed
-
-        from bcare.inference.backends import decoding, local
-
-        prompts, processes = [request.prompt for request in requests], join()
-        keys = [(each.before, len(each.text), each.text) for each in prompts]
-        order = sorted(range(len(keys)), key=keys.__getitem__)
-        # All the requests about one text go to one process, which may then read it only once.
-        owner = {key: turn % processes for turn, key in enumerate(sorted(set(keys)))}
-        size = ROUND * processes * decoding.batch_tokens(local.device()) // decoding.BATCH_TOKENS
-        for start in range(0, len(order), size):
-            dealt = order[start : start + size]
-            shares = [
-                {i: requests[i] for i in dealt if owner[keys[i]] == rank}
-                for rank in range(processes)
-            ]
-            results: list[Any] = [None] * processes
-            # Workers in the middle of a round would not hear a dismissal, so a crash sends none.
-            atexit.unregister(_dismiss)
-            mine = _scatter([(self.model, share) for share in shares])
-            distributed.gather_object(_work(*mine), results)
-            atexit.register(_dismiss)
-            for result in results:
-                if isinstance(result, UserError):
-                    raise result
-                yield result
+def answer(
+    work: Callable[..., object], requests: Sequence[Request], scale: int
+) -> Iterator[dict[int, Reply]]:
+    """The replies of `LocalModel.answer_here`, in rounds of `scale` times `ROUND` a process."""
+    # Like requests are neighbours, so the shares take as long and need little padding.
+    order = sorted(enumerate(requests), key=lambda x: (x[1].prompt.before, len(x[1].prompt.text)))
+    size = ROUND * scale * join()
+    for start in range(0, len(order), size):
+        # Workers in the middle of a round would not hear that the job is over, if this one crashed.
+        atexit.unregister(_round)
+        results = _round(work, order[start : start + size])
+        atexit.register(_round)
+        for result in results:
+            if isinstance(result, UserError):
+                raise result
+            yield result

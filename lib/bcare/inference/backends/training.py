@@ -1,18 +1,16 @@
-"""One training loop, and the two things that it trains: an encoder's top layers, and an adapter.
-
-In both, the frozen layers underneath read each text once.
-"""
+"""One training loop, and the two things it trains: an adapter, and an encoder's top layers."""
 
 import copy
 import functools
 import math
-from collections import ChainMap
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import peft
 import torch
 import transformers
@@ -23,15 +21,15 @@ from tqdm import tqdm
 
 from bcare import paths
 from bcare.errors import UserError
-from bcare.inference.adapters import WEIGHTS, Adapter
+from bcare.inference.adapters import WEIGHTS
 from bcare.inference.backends import checkpoints, compact, deberta, encoding, local
-from bcare.inference.backends.checkpoints import Checkpoint
 from bcare.scores import Floats
 
 RANK, BATCH = 16, 16
 MAX_TOKENS = 128
-_READ_AT_ONCE = 32
 _HEAD = "head.safetensors"
+# A text's token ids.
+Ids = tuple[int, ...]
 
 
 @contextmanager
@@ -45,98 +43,150 @@ def _chunks(items: Sequence[Any], size: int) -> list[Any]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def _fit(
-    groups: list[dict[str, Any]],
-    loss: Callable[[list[int]], Tensor],
-    lengths: list[int],
-    epochs: int,
-    batch: int,
-    pool: int,
-    clip: bool,
-) -> None:
-    """AdamW on `loss(rows)`, at rates that rise for a tenth of the steps and then fall to zero.
-
-    Rows are sorted by length within random pools of `pool` batches, so that little is padding.
-    """
-    steps = epochs * math.ceil(len(lengths) / batch)
-    optimizer = torch.optim.AdamW(groups, fused=True)
-    schedule = transformers.get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
-    with tqdm(total=steps, desc="Training", leave=False, delay=5) as bar:
-        for _ in range(epochs):
-            pools = _chunks(torch.randperm(len(lengths)).tolist(), pool * batch)
-            batches = _chunks([i for x in pools for i in sorted(x, key=lengths.__getitem__)], batch)
-            for i in torch.randperm(len(batches)).tolist():
-                loss(batches[i]).backward()
-                if clip:
-                    nn.utils.clip_grad_norm_([x for each in groups for x in each["params"]], 1.0)
-                optimizer.step()
-                schedule.step()
-                optimizer.zero_grad()
-                bar.update()
+@functools.lru_cache(maxsize=2)
+def _memory(*frozen_layers: object) -> dict[Ids, Tensor]:
+    """What these layers made of each text, for all the models in this process that have them."""
+    return {}
 
 
-class Lora:
-    """A PEFT model of a DeBERTa classifier, run from its lowest adapted layer on.
+class _PartlyFrozen(ABC):
+    """A model whose frozen layers read a text once, into `memory`, and whose `top` is trained."""
 
-    `memory` has the frozen layers' output by token ids, and models with those layers may share it.
-    """
+    memory: dict[Ids, Tensor]
+    top: nn.Module
 
-    def __init__(self, model: Any, memory: dict[tuple[int, ...], Tensor] | None = None) -> None:
-        self.model, self.place = model, local.device()
-        self.network = deberta.Pass(model.to(self.place).eval().get_base_model())
-        self.frozen = min(model.active_peft_config.layers_to_transform)
-        self.memory = {} if memory is None else memory
+    @abstractmethod
+    def _lower(self, ids: Tensor, mask: Tensor) -> Tensor:
+        """What the frozen layers make of a padded batch."""
 
-    def _remember(self, pairs: Sequence[list[int]]) -> None:
-        new = sorted(sorted({*map(tuple, pairs)} - self.memory.keys()), key=len)
-        # The longest go first, so that each batch fits in the memory that the last one freed.
-        for batch in tqdm(_chunks(new, BATCH)[::-1], "Reading", leave=False, delay=5):
-            ids, mask = deberta.padded(batch, self.place)
+    @abstractmethod
+    def _upper(self, states: Tensor, mask: Tensor) -> Tensor:
+        """The logits, from that."""
+
+    def _batch(self, texts: Sequence[Ids], keep: bool = True) -> Tensor:
+        """A batch's logits. Unless it is to `keep` them, new texts leave nothing in memory."""
+        states = self.memory if keep else {x: self.memory[x] for x in texts if x in self.memory}
+        if new := [ids for ids in texts if ids not in states]:
             with torch.no_grad():
-                states = self.network.through(self.network.embed(ids), mask, range(self.frozen))
-            for each, row in zip(batch, states, strict=True):
-                self.memory[each] = row[: len(each)].half().cpu()
-
-    def remember_in_int8(self, encoder: Checkpoint, pairs: Sequence[list[int]]) -> None:
-        """Read these texts with the frozen layers in int8, so that training meets its rounding."""
-        with paths.draft_folder(paths.work()) as draft:
-            compact.quantise(encoder, compact.classifier(encoder, 1), draft)
-            lower = functools.partial(deberta.Int8Pass(draft).lower, layers=self.frozen)
-            read = tqdm(compact.side_by_side(lower, pairs), "Reading", len(pairs), delay=5)
-            for ids, states in zip(pairs, read, strict=True):
-                self.memory[tuple(ids)] = torch.from_numpy(states).half()
-
-    def _logits(self, pairs: Sequence[list[int]]) -> Tensor:
-        states, mask = deberta.padded([self.memory[tuple(each)] for each in pairs], self.place)
-        upper = range(self.frozen, len(self.network.layers))
-        return self.network.head(self.network.through(states.float(), mask, upper))
+                read = self._lower(*deberta.padded(new, local.device())).cpu()
+            states |= {ids: row[: len(ids)].clone() for ids, row in zip(new, read, strict=True)}
+        return self._upper(*deberta.padded([states[ids] for ids in texts], local.device())).cpu()
 
     @torch.no_grad()
-    def logits(self, pairs: Sequence[list[int]], dropout_seed: int | None = None) -> Tensor:
-        """A row of logits per text. With a seed, the upper layers keep their dropout."""
-        self._remember(pairs)
-        order = torch.tensor(list(map(len, pairs))).argsort(stable=True)
-        self.model.train(dropout_seed is not None)
-        with _seeded(dropout_seed or 0):
-            found = [self._logits([pairs[i] for i in batch]) for batch in order.split(BATCH)]
-        self.model.eval()
-        return torch.cat(found).cpu()[order.argsort()]
+    def _logits(self, texts: Sequence[Ids], keep: bool = True) -> Tensor:
+        order = torch.tensor(list(map(len, texts))).argsort(stable=True)
+        batches = tqdm(order.split(BATCH), "Reading", leave=False, delay=5)
+        found = [self._batch([texts[i] for i in batch], keep) for batch in batches]
+        return torch.cat(found)[order.argsort()]
 
-    def fit(
-        self, pairs: Sequence[list[int]], wanted: ArrayLike, epochs: int, rate: float, seed: int
+    def _train(
+        self,
+        texts: Sequence[Ids],
+        loss: Callable[[Tensor, list[int]], Tensor],
+        groups: list[dict[str, Any]],
+        epochs: int,
+        batch: int,
+        pool: int,
+        clip: bool,
     ) -> None:
+        """AdamW on `loss(logits, rows)`, at rates that rise for a tenth of the steps, then fall.
+
+        Rows are sorted by length within random pools of `pool` batches, so that little is padding.
+        """
+        steps = epochs * math.ceil(len(texts) / batch)
+        optimizer = torch.optim.AdamW(groups, fused=True)
+        schedule = transformers.get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
+
+        def batches() -> Iterator[list[int]]:
+            for _ in range(epochs):
+                pools = _chunks(torch.randperm(len(texts)).tolist(), pool * batch)
+                order = [i for x in pools for i in sorted(x, key=lambda i: len(texts[i]))]
+                dealt = _chunks(order, batch)
+                yield from (dealt[i] for i in torch.randperm(len(dealt)).tolist())
+
+        for rows in tqdm(batches(), "Training", steps, leave=False, delay=5):
+            loss(self._batch([texts[i] for i in rows]), rows).backward()
+            if clip:
+                nn.utils.clip_grad_norm_([x for each in groups for x in each["params"]], 1.0)
+            optimizer.step()
+            schedule.step()
+            optimizer.zero_grad()
+        self.top.eval()
+
+
+class Lora(_PartlyFrozen):
+    """A DeBERTa `encoder` with a head of some `outputs`, under the adapter saved in `folder`.
+
+    With no folder, a new adapter goes on every product of the top `layers`. The methods take a
+    frame with a `target` and a `text`.
+    """
+
+    def __init__(
+        self, encoder: str, outputs: int, folder: Path | None = None, layers: int = 4, seed: int = 0
+    ) -> None:
+        self.encoder, self.seed = checkpoints.resolve(encoder), seed
+        if folder:
+            self.model = compact.adapted(self.encoder, outputs, folder)
+        else:
+            module = compact.classifier(self.encoder, outputs)
+            config = peft.LoraConfig(
+                r=RANK,
+                lora_alpha=2 * RANK,
+                target_modules=["query_proj", "key_proj", "value_proj", "dense"],
+                layers_to_transform=list(range(module.config.num_hidden_layers))[-layers:],
+                modules_to_save=["pooler", "classifier"],
+            )
+            with _seeded(seed):
+                self.model = peft.get_peft_model(module, config)
+        self.network = deberta.Pass(self.model.to(local.device()).eval().get_base_model())
+        self.frozen = min(self.model.active_peft_config.layers_to_transform)
+        self.top = nn.ModuleList([*self.network.layers[self.frozen :], self.model.pooler])
+        self.memory = _memory(Lora, self.encoder, self.frozen)
+
+    def _ids(self, rows: pd.DataFrame) -> list[Ids]:
+        return list(map(tuple, compact.pairs(self.encoder, rows["target"], rows["text"])))
+
+    def _lower(self, ids: Tensor, mask: Tensor) -> Tensor:
+        return self.network.through(self.network.embed(ids), mask, range(self.frozen)).half()
+
+    def _upper(self, states: Tensor, mask: Tensor) -> Tensor:
+        layers = range(self.frozen, len(self.network.layers))
+        return self.network.head(self.network.through(states.float(), mask, layers))
+
+    def blank_head(self, outputs: int) -> None:
+        """Put a head of zeros in the place of the trained one."""
+        head = nn.Linear(self.model.config.pooler_hidden_size, outputs, device=local.device())
+        nn.init.zeros_(head.weight)
+        nn.init.zeros_(head.bias)
+        self.model.classifier.modules_to_save["default"] = head
+
+    def read_in_int8(self, rows: pd.DataFrame) -> None:
+        """Read these texts with the frozen layers in int8, so that training meets its rounding."""
+        texts, self.memory = self._ids(rows), {}
+        with paths.draft_folder(paths.work()) as draft:
+            compact.quantise(self.encoder, compact.classifier(self.encoder, 1), draft)
+            lower = functools.partial(deberta.Int8Pass(draft).lower, layers=self.frozen)
+            read = tqdm(deberta.side_by_side(lower, texts), "Reading", len(texts), delay=5)
+            for ids, states in zip(texts, read, strict=True):
+                self.memory[ids] = torch.from_numpy(states).half()
+
+    def logits(self, rows: pd.DataFrame, dropout_seed: int | None = None) -> Floats:
+        """A row of logits per text. With a seed, the upper layers keep their dropout."""
+        self.top.train(dropout_seed is not None)
+        with _seeded(dropout_seed or 0):
+            return self._logits(self._ids(rows)).double().numpy()
+
+    def fit(self, rows: pd.DataFrame, wanted: ArrayLike, epochs: int, rate: float) -> None:
         """Train on each text's class index, with dropout, or on its evidence, shape (n, k).
 
         Evidence is learnt by cross-entropy against a third of it, and a NaN teaches nothing.
         """
-        self._remember(pairs)
         targets = torch.tensor(np.asarray(wanted))
 
-        def loss(rows: list[int]) -> Tensor:
-            logits = self._logits([pairs[i] for i in rows]).cpu()
+        def loss(logits: Tensor, batch: list[int]) -> Tensor:
             if targets.ndim == 1:
-                return nn.functional.cross_entropy(logits, targets[rows])
-            shares = targets[rows].float() / 3
+                return nn.functional.cross_entropy(logits, targets[batch])
+            shares = targets[batch].float() / 3
             known = ~shares.isnan()
             return nn.functional.binary_cross_entropy_with_logits(logits[known], shares[known])
 
@@ -145,47 +195,18 @@ class Lora:
             {"params": [x for name, x in trained.items() if part in name], "lr": rate * factor}
             for part, factor in {"lora_": 1, "pooler": 0.2, "classifier": 2}.items()
         ]
-        self.model.train(targets.ndim == 1)
-        with _seeded(seed):
-            _fit(groups, loss, list(map(len, pairs)), epochs, BATCH, pool=32, clip=True)
-        self.model.eval()
+        self.top.train(targets.ndim == 1)
+        with _seeded(self.seed):
+            self._train(self._ids(rows), loss, groups, epochs, BATCH, pool=32, clip=True)
 
     def save(self, folder: Path, kept: float = 1) -> None:
         """Write the adapter as PEFT does, in half precision, with a share of its change `kept`."""
+        weights = peft.get_peft_model_state_dict(self.model, save_embedding_layers=False).items()
+        halved = {name: (x * kept if "lora_B" in name else x).half() for name, x in weights}
         with checkpoints.writing(folder) as draft:
             self.model.save_pretrained(draft, save_embedding_layers=False)
             (draft / "README.md").unlink(missing_ok=True)  # an empty template of a model card
-            weights = load_file(draft / WEIGHTS).items()
-            halved = {name: (x * kept if "lora_B" in name else x).half() for name, x in weights}
             save_file(halved, draft / WEIGHTS, {"format": "pt"})
-
-
-def new_adapter(encoder: Checkpoint, outputs: int, layers: int, seed: int) -> Any:
-    """The encoder with a new head, and a new adapter on every product of its top `layers`."""
-    module = compact.classifier(encoder, outputs)
-    config = peft.LoraConfig(
-        r=RANK,
-        lora_alpha=2 * RANK,
-        target_modules=["query_proj", "key_proj", "value_proj", "dense"],
-        layers_to_transform=list(range(module.config.num_hidden_layers))[-layers:],
-        modules_to_save=["pooler", "classifier"],
-    )
-    with _seeded(seed):
-        return peft.get_peft_model(module, config)
-
-
-def continued(adapter: Adapter, outputs: int | None = None) -> Any:
-    """An adapter ready to be trained further. With a number of `outputs`, it gets a blank head."""
-    encoder = checkpoints.resolve(adapter.encoder)
-    config = peft.LoraConfig.from_pretrained(str(adapter.folder))
-    config.inference_mode = False
-    model = peft.get_peft_model(compact.classifier(encoder, outputs or len(adapter.labels)), config)
-    weights = load_file(adapter.folder / WEIGHTS)
-    if outputs:
-        heads = {name: x for name, x in weights.items() if ".classifier." in name}
-        weights |= {name: torch.zeros(outputs, *x.shape[1:]) for name, x in heads.items()}
-    peft.set_peft_model_state_dict(model, weights)
-    return model
 
 
 class _Given(nn.Module):
@@ -195,125 +216,69 @@ class _Given(nn.Module):
         return next(x for x in (*inputs, *named.values()) if getattr(x, "ndim", 0) == 3)
 
 
-def _first_token(module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    return tuple(each[:, :1] for each in inputs)
+def _last_states(model: Any, inputs: Tensor, mask: Tensor) -> Tensor:
+    name = "inputs_embeds" if inputs.ndim == 3 else "input_ids"
+    return model(**{name: inputs}, attention_mask=mask.long()).last_hidden_state
 
 
-def _stack(model: Any) -> nn.ModuleList:
-    return next(each for each in model.modules() if isinstance(each, nn.ModuleList))
+class Classifier(_PartlyFrozen):
+    """Any text `encoder`, to be trained in its top `layers` or "all", with one logit on token 0."""
 
-
-def _forward(model: Any, inputs: Sequence[Tensor]) -> Tensor:
-    """The last states for a batch of token ids, or of states from lower layers."""
-    padded, mask = deberta.padded(inputs, local.device())
-    name = "inputs_embeds" if padded.ndim == 3 else "input_ids"
-    return model(**{name: padded}, attention_mask=mask.long()).last_hidden_state
-
-
-class Pretrained:
-    """An encoder that is never changed, with a memory of what its lower layers made of a text."""
-
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        verbosity = transformers.logging.get_verbosity()
+    def __init__(self, encoder: str, layers: int | str) -> None:
+        checkpoint, verbosity = checkpoints.resolve(encoder), transformers.logging.get_verbosity()
         transformers.logging.set_verbosity_error()  # the pretraining head is dropped on purpose
         try:
-            self.model = local.load(transformers.AutoModel, checkpoint, dtype=torch.float32)
+            model = checkpoint.load("AutoModel", dtype=torch.float32).to(local.device())
         finally:
             transformers.logging.set_verbosity(verbosity)
-        if self.model.config.is_encoder_decoder or not hasattr(self.model, "embeddings"):
+        if model.config.is_encoder_decoder or not hasattr(model, "embeddings"):
             raise UserError(f"{checkpoint.name} is not a text encoder: name one such as RoBERTa.")
-        self.model.pooler = None
-        self.model.to(local.device()).eval()
-        self.tokenizer = local.load(transformers.AutoTokenizer, checkpoint)
-        self._states: dict[tuple[int, str], Tensor] = {}
+        model.pooler = None
+        self.model, self.tokenizer = model, checkpoint.load("AutoTokenizer")
+        self.head = nn.Linear(model.config.hidden_size, 1, device=local.device())
+        self.bottom, self.top = None, model
+        stack = next(each for each in model.modules() if isinstance(each, nn.ModuleList))
+        frozen = max(0, len(stack) - layers) if isinstance(layers, int) else 0
+        self.memory = _memory(Classifier, checkpoint, frozen)
+        if frozen:
+            self._cut(stack, frozen)
+        # Only the first token is read, so after the last attention the others are not needed.
+        if hasattr(attention := getattr(stack[-1], "attention", None), "output"):
+            attention.output.register_forward_pre_hook(lambda _, x: tuple(y[:, :1] for y in x))
 
-    def _copy(self, embeddings: nn.Module, layers: nn.Module) -> Any:
-        swapped = {id(self.model.embeddings): embeddings, id(_stack(self.model)): layers}
-        return copy.deepcopy(self.model, swapped)
+    def _cut(self, stack: nn.ModuleList, frozen: int) -> None:
+        """Make `bottom` and `top` two encoders that share the whole one's layers between them."""
 
-    def top(self, frozen: int) -> Any:
-        """A copy of all that lies above the `frozen` lowest layers. With none, that is all."""
-        if not frozen:
-            return copy.deepcopy(self.model)
-        layers = copy.deepcopy(_stack(self.model)[frozen:])
+        def part(embeddings: nn.Module, layers: nn.Module) -> Any:
+            swapped = {id(self.model.embeddings): embeddings, id(stack): layers}
+            return copy.deepcopy(self.model, swapped)
+
         # What all layers share, such as DeBERTa's relative positions, is frozen too.
-        top = self._copy(_Given(), layers).requires_grad_(False)
-        layers.requires_grad_(True)
-        with torch.no_grad():
-            whole, split = (
-                _forward(model, self.inputs(["A check."], below))
-                for model, below in [(self.model, 0), (top, frozen)]
-            )
-        if not torch.allclose(whole, split, atol=1e-2):
+        self.model.requires_grad_(False)
+        self.bottom = part(self.model.embeddings, stack[:frozen])
+        self.top = part(_Given(), stack[frozen:].requires_grad_(True))
+        ids, mask = deberta.padded(self._ids(["A check."]), local.device())
+        in_parts = _last_states(self.top, self._lower(ids, mask), mask)
+        if not torch.allclose(_last_states(self.model, ids, mask), in_parts, atol=1e-2):
             raise UserError('This encoder cannot be cut between layers: train "all" of them.')
-        return top
 
-    def joined(self, top: Any, frozen: int) -> Any:
-        """One whole encoder, from the frozen layers and a trained `top`."""
-        if not frozen:
-            return top
-        layers = [*_stack(self.model)[:frozen], *_stack(top)]
-        return self._copy(self.model.embeddings, nn.ModuleList(layers))
-
-    @torch.no_grad()
-    def inputs(self, texts: Sequence[str], frozen: int, keep: bool = True) -> list[Tensor]:
-        """Each text's token ids, or its states after the `frozen` lowest layers."""
+    def _ids(self, texts: Sequence[str]) -> list[Ids]:
         limit = min(MAX_TOKENS, self.tokenizer.model_max_length)
         plain = encoding.as_text(self.tokenizer, texts)
-        found_ids = self.tokenizer(plain, truncation=True, max_length=limit)["input_ids"]
-        ids = dict(zip(texts, map(torch.tensor, found_ids), strict=True))
-        if not frozen:
-            return [ids[text] for text in texts]
-        new = sorted((x for x in ids if (frozen, x) not in self._states), key=lambda x: len(ids[x]))
-        bottom = self._copy(self.model.embeddings, _stack(self.model)[:frozen]) if new else None
-        found = self._states if keep else ChainMap({}, self._states)
-        for batch in _chunks(new, _READ_AT_ONCE):
-            states = _forward(bottom, [ids[text] for text in batch]).cpu()
-            for text, each in zip(batch, states, strict=True):
-                found[frozen, text] = each[: len(ids[text])].clone()
-        return [found[frozen, text] for text in texts]
+        return list(map(tuple, self.tokenizer(plain, truncation=True, max_length=limit).input_ids))
 
-    @torch.no_grad()
-    def embed(self, texts: Sequence[str]) -> Floats:
-        """The mean of each text's last states, at unit length."""
-        means = []
-        for batch in _chunks(self.inputs(texts, 0), _READ_AT_ONCE):
-            states = zip(_forward(self.model, batch), batch, strict=True)
-            means += [each[: len(tokens)].mean(dim=0) for each, tokens in states]
-        return np.asarray(nn.functional.normalize(torch.stack(means)).cpu().numpy(), dtype=float)
+    def _lower(self, ids: Tensor, mask: Tensor) -> Tensor:
+        return _last_states(self.bottom, ids, mask) if self.bottom else ids
 
-
-@functools.lru_cache(maxsize=2)
-def pretrained(checkpoint: Checkpoint) -> Pretrained:
-    """The encoder for a checkpoint, shared by all that use it in this process."""
-    return Pretrained(checkpoint)
-
-
-class Classifier:
-    """The top `layers` of a pretrained encoder, or "all" of it, and one logit on token 0."""
-
-    def __init__(self, checkpoint: Checkpoint, layers: int | str) -> None:
-        self.base = pretrained(checkpoint)
-        depth = self.base.model.config.num_hidden_layers
-        self.frozen = max(0, depth - layers) if isinstance(layers, int) else 0
-        self.top, self.is_whole = self.base.top(self.frozen), layers == "all"
-        self.head = nn.Linear(self.top.config.hidden_size, 1, device=local.device())
-        # Only the first token is read, so after the last attention the others are not needed.
-        attention = getattr(_stack(self.top)[-1], "attention", None)
-        if attention is not None and hasattr(attention, "output"):
-            attention.output.register_forward_pre_hook(_first_token)
-
-    def _logits(self, inputs: Sequence[Tensor]) -> Tensor:
-        return self.head(_forward(self.top, inputs)[:, 0])[:, 0]
+    def _upper(self, states: Tensor, mask: Tensor) -> Tensor:
+        return self.head(_last_states(self.top, states, mask)[:, 0])[:, 0]
 
     def fit(self, texts: Sequence[str], errors: Sequence[bool], how: Any) -> None:
         """Train by binary cross-entropy, as a `corrector.Training` says."""
-        inputs = self.base.inputs(texts, self.frozen)
-        targets = torch.tensor(errors, device=local.device()).float()
+        targets = torch.tensor(errors).float()
 
-        def loss(rows: list[int]) -> Tensor:
-            logits = self._logits([inputs[i] for i in rows])
-            return nn.functional.binary_cross_entropy_with_logits(logits, targets[rows])
+        def loss(logits: Tensor, batch: list[int]) -> Tensor:
+            return nn.functional.binary_cross_entropy_with_logits(logits, targets[batch])
 
         # The head starts at the error rate, so that what is not learnt is still calibrated.
         error_rate = (targets.sum() + 1) / (len(texts) + 2)
@@ -322,28 +287,23 @@ class Classifier:
         weights = [*self.top.parameters(), *self.head.parameters()]
         self.top.train()
         with _seeded(how.seed):
-            if self.is_whole:
+            if how.layers == "all":
                 # At the paper's small rate, a head of zeros stays near zero and little is learnt.
                 bound = self.head.in_features**-0.5
                 nn.init.uniform_(self.head.weight, -bound, bound)
             groups = [{"params": weights, "lr": how.learning_rate}]
-            _fit(groups, loss, list(map(len, inputs)), how.epochs, how.batch, pool=4, clip=False)
-        self.top.eval()
+            self._train(self._ids(texts), loss, groups, how.epochs, how.batch, pool=4, clip=False)
 
-    @torch.no_grad()
     def probabilities(self, texts: Sequence[str], keep: bool = False) -> Floats:
         """Each text's probability. `keep` remembers its frozen states for other classifiers."""
-        found = np.empty(len(texts))
-        order = sorted(range(len(texts)), key=lambda i: len(texts[i]))
-        for batch in _chunks(order, _READ_AT_ONCE):
-            inputs = self.base.inputs([texts[i] for i in batch], self.frozen, keep)
-            found[batch] = self._logits(inputs).sigmoid().cpu().numpy()
-        return found
+        if not texts:
+            return np.empty(0)
+        return self._logits(self._ids(texts), keep).sigmoid().double().numpy()
 
     def save(self, folder: Path) -> None:
         """Write the whole encoder, its tokenizer and the head."""
-        self.base.joined(self.top, self.frozen).save_pretrained(folder)
-        self.base.tokenizer.save_pretrained(folder)
+        self.model.save_pretrained(folder)
+        self.tokenizer.save_pretrained(folder)
         save_file(self.head.state_dict(), folder / _HEAD)
 
     def load_head(self, folder: Path) -> None:
