@@ -84,13 +84,7 @@ def point_metrics(rows: int) -> bool:
     errors, *risks = sample(rows)
     print(f"Point metrics, {rows:,} rows: seven levels, no ties (target: under {SECONDS} s each)")
     times = []
-    for metric in (
-        metrics.auroc,
-        metrics.auprc,
-        metrics.aurc,
-        metrics.eaurc,
-        metrics.error_capture,
-    ):
+    for metric in (metrics.auroc, metrics.auprc, metrics.eaurc, metrics.error_capture):
         times += [timed(partial(metric, errors, risk))[0] for risk in risks]
         print(f"  {metric.__name__:14} {times[-2]:6.2f} s {times[-1]:6.2f} s")
     return max(times) < SECONDS

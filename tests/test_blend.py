@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy.special import expit
-from sklearn.calibration import _sigmoid_calibration, calibration_curve
+from sklearn.calibration import calibration_curve
 from sklearn.metrics import f1_score, roc_auc_score
 
 from bcare import blend
@@ -103,21 +103,3 @@ def test_no_threshold_has_a_better_f1(seed):
     errors, score = probabilities(seed, 30)
     best = max(f1_score(errors, score >= each) for each in set(score))
     assert f1_score(errors, score >= blend.f1_threshold(errors, score)) == pytest.approx(best)
-
-
-@pytest.mark.slow
-def test_platt_agrees_with_scikit_learn():
-    errors, score = probabilities(0)
-    slope, intercept = _sigmoid_calibration(score, errors)
-    found = blend.platt([*errors, False], [*score, np.inf], [*score, np.inf])
-    assert found == pytest.approx([*expit(-slope * score - intercept), 1], abs=1e-4)
-
-
-@pytest.mark.slow
-@pytest.mark.filterwarnings("ignore")  # statsmodels remarks on a perfect fit
-@pytest.mark.parametrize(
-    ("errors", "score"), [([0, 0], [1, 2]), ([0, 1], [1, 2]), ([0, 1], [3, 3])]
-)
-def test_platt_stays_inside_0_and_1_on_degenerate_rows(errors, score):
-    found = blend.platt(errors, score, score)
-    assert ((found > 0.2) & (found < 0.8)).all()

@@ -66,10 +66,12 @@ def test_a_newer_format_is_refused():
         changed(labels=["A", "B", "C"]),
         changed(labels=[]),
         changed(weights={}),
+        changed(weights=[1]),
+        changed(verifiers=7),
         SAVED.replace("0.1", "NaN", 1),
         SAVED.replace("0.1", '"0.1"', 1),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_other_files_are_refused(text):
     with pytest.raises(UserError, match="not an error model"):
@@ -78,11 +80,11 @@ def test_other_files_are_refused(text):
 
 def test_rows_that_do_not_fit_the_model_are_refused():
     saved = replace(error_model.load(SAVED), verifiers=("compact",), scale="ordinal")
-    with pytest.raises(UserError, match="fitted with the classifier's probabilities"):
+    with pytest.raises(UserError, match="needs the classifier's probabilities"):
         saved.wrong(replace(ROW, probabilities=None))
     with pytest.raises(UserError, match="FAVOR, AGAINST, NONE, not A, B, C"):
         saved.wrong(replace(ROW, labels="ABC"))
     with pytest.raises(UserError, match="verifier compact, not other"):
         saved.check(["other", ""], "ordinal")
-    with pytest.raises(UserError, match="ordinal evidence, and this is continuous"):
+    with pytest.raises(UserError, match="--scale ordinal, not continuous"):
         saved.check(["compact"], error_model.scale_of([[0.5, np.nan]]))

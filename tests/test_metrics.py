@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 import bcare
 from bcare import UserError, metrics, scores
 
-ALL = [metrics.auroc, metrics.auprc, metrics.aurc, metrics.eaurc, metrics.error_capture]
+ALL = [metrics.auroc, metrics.auprc, metrics.eaurc, metrics.error_capture]
 
 
 def tied_sample(seed, rows):
@@ -35,7 +35,7 @@ def test_aurc_and_capture_equal_their_mean_over_every_way_to_break_ties(seed):
     )
     areas = (queues.cumsum(axis=1) / np.arange(1, 7)).mean(axis=1)
     best = (np.sort(errors).cumsum() / np.arange(1, 7)).mean()
-    assert metrics.aurc(errors, risk) == pytest.approx(areas.mean())
+    assert metrics.risk_coverage_curve(errors, risk).mean() == pytest.approx(areas.mean())
     assert metrics.eaurc(errors, risk) == pytest.approx(areas.mean() - best)
     for k in range(1, 7):
         expected = queues[:, -k:].sum(axis=1).mean() / errors.sum()
@@ -44,8 +44,9 @@ def test_aurc_and_capture_equal_their_mean_over_every_way_to_break_ties(seed):
 
 @pytest.mark.parametrize("errors", [[1, 1, 0, 0], [0, 0, 1, 1]])
 def test_row_order_does_not_decide_ties(errors):
-    found = [metric(errors, [0] * 4) for metric in ALL[:4]]
-    assert found == pytest.approx([0.5, 0.5, 0.5, 0.2917], abs=1e-4)
+    found = [metric(errors, [0] * 4) for metric in ALL[:3]]
+    assert found == pytest.approx([0.5, 0.5, 0.2917], abs=1e-4)
+    assert metrics.risk_coverage_curve(errors, [0] * 4).tolist() == [0.5] * 4
     assert metrics.error_capture(errors, [0] * 4, 0.5) == 0.5
 
 
@@ -56,7 +57,7 @@ def test_shuffling_changes_nothing(metric):
     assert metric(errors[order], risk[order]) == metric(errors, risk)
 
 
-@pytest.mark.parametrize("metric", [each for each in ALL if each is not metrics.aurc])
+@pytest.mark.parametrize("metric", ALL)
 @pytest.mark.parametrize("rows", [0, 3])
 def test_no_errors_is_undefined(metric, rows):
     assert np.isnan(metric(np.zeros(rows, bool), np.arange(rows)))

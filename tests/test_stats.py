@@ -28,15 +28,21 @@ def test_weighted_auroc_equals_scikit_learn_on_the_same_resamples():
         assert metrics.auroc(errors, risk, counts[:, 1] / 3) == pytest.approx(expected[1])
 
 
-def test_strata_keep_their_sizes_and_clusters_move_together():
-    strata, clusters = np.array(list("abacbaab")), np.array([5, 1, 5, 2, 3, 4, 0, 6])
-    weights = np.arange(1, 9)
-    design = {"weights": weights, "strata": strata, "clusters": clusters}
-    counts = stats.bootstrap(np.asarray, 8, 2000, **design) / weights[:, None]
-    assert (counts[:, 0] == 1).all() and (counts[0] == counts[2]).all()
-    for units in ([0, 5, 6], [1, 4, 7], [3]):
-        assert (counts[units].sum(axis=0) == len(units)).all()
-    assert counts.mean(axis=1) == pytest.approx(np.ones(8), abs=0.06)
+def test_merging_neighbours_changes_no_weighted_auroc():
+    """The risks 1 and 2 have one error rate, but their weights differ, so they must stay apart."""
+    errors, risk = [0, 0, 1, 0, 1, 0, 1, 1], [-1, 0, 1, 1, 2, 2, 3, np.inf]
+    weights = np.random.default_rng(0).random((8, 5))
+    expected = [roc_auc_score(errors, np.minimum(risk, 4), sample_weight=x) for x in weights.T]
+    np.testing.assert_allclose(metrics.WeightedAuroc(errors, risk)(weights), expected)
+
+
+def test_strata_keep_their_sizes():
+    strata = np.array(list("abcbaab"))
+    counts = stats.bootstrap(np.asarray, 7, 2000, strata=strata)
+    assert (counts[:, 0] == 1).all()
+    for name in "abc":
+        assert (counts[strata == name].sum(axis=0) == np.sum(strata == name)).all()
+    assert counts.mean(axis=1) == pytest.approx(np.ones(7), abs=0.06)
     assert counts[0].var() == pytest.approx(2 / 3, abs=0.06)  # binomial, 3 draws at 1/3
 
 
@@ -86,6 +92,7 @@ def test_no_errors_gives_an_undefined_interval():
     found = stats.paired_bootstrap([0, 0, 0], [1, 2, 3], [3, 2, 1], resamples=10)
     assert np.isnan([found.estimate, found.low, found.high]).all()
     assert f"{found:.3f}" == "undefined"
+    assert f"{Interval(0.5, np.nan, np.nan, np.nan):.0%}" == "50% [undefined, undefined]"
 
 
 def setting(dataset, model, seed):
@@ -100,19 +107,20 @@ def test_base_models_are_resampled_jointly():
     twice = pd.concat([setting("x", "m", 0), setting("x", "copy", 0).iloc[::-1]])
     two = compare.bootstrap(twice, ["a", "b"], 300)
     assert two.mean("a", minus="b") == one.mean("a", minus="b")
-    assert two.only(models=["copy"]).by_setting("a")["n"].tolist() == [150]
+    assert two.only(model="copy").by_setting("a")["n"].tolist() == [150]
 
 
-def test_frames_that_share_draws_keep_their_own_results():
+def test_verifiers_keep_their_own_rows_and_results():
     frames = {
-        ("first", 1): setting("x", "a model", 0),
+        "first": setting("x", "a model", 0),
         "shorter": setting("x", "a model", 1).head(60),
-        ("second", 2): setting("x", "a model", 2),
+        "second": setting("x", "a model", 2),
     }
-    found = compare.bootstrap_each(frames, ["a", "b"], 2000)
-    assert list(found) == list(frames)
-    for key, rows in frames.items():
-        (own,) = found[key].by_setting("a").itertuples()
+    together = pd.concat(rows.assign(verifier=name) for name, rows in frames.items())
+    found = compare.bootstrap(together, ["a", "b"], 2000)
+    assert len(found.only(verifier=["first", "second"], dataset="x").by_setting("a")) == 2
+    for name, rows in frames.items():
+        (own,) = found.only(verifier=name).by_setting("a").itertuples()
         alone = compare.bootstrap(rows, ["a", "b"], 2000).mean("a")
         assert (own.model, own.n) == ("a model", len(rows))
         assert own.estimate == pytest.approx(roc_auc_score(rows["is_error"], rows["a"]))
@@ -139,7 +147,8 @@ def test_a_mean_is_unweighted_and_skips_undefined_settings():
 )
 def test_verdicts(low, high, greater, equal):
     difference = Interval((low + high) / 2, low, high, np.nan)
-    assert (compare.verdict(difference), compare.verdict(difference, "equal")) == (greater, equal)
+    assert compare.verdict(difference) == greater
+    assert compare.verdict(difference, above=-0.01, below=0.01) == equal
 
 
 def test_no_metric_pools_two_copies_of_a_row():
@@ -154,23 +163,15 @@ def test_no_metric_pools_two_copies_of_a_row():
             function(both.drop(columns="verifier"), ["risk"])
 
 
-def test_a_claim_cannot_hold_while_a_rival_was_not_run():
+def test_the_nearest_rival_decides_a_claim():
     errors = np.arange(200) % 2 == 0
     rows = pd.DataFrame({"dataset": "d", "model": "m", "row": range(200), "is_error": errors})
     rows = rows.assign(perfect=1.0 * errors, twin=1.0 * errors, chance=0.0, reverse=-1.0 * errors)
     aurocs = compare.bootstrap(rows, ["perfect", "twin", "chance", "reverse"], 50)
     lead = "+0.500 [+0.500, +0.500] against chance"
-    assert compare.beats_all(aurocs, "perfect", ["reverse", "chance", "perfect"]) == (
-        "holds",
-        lead,
-    )
-    assert compare.beats_all(aurocs, "perfect", ["reverse", "chance", "absent"]) == (
-        "inconclusive",
-        f"{lead}, with 2 of 3 rivals run",
-    )
+    assert compare.beats_all(aurocs, "perfect", ["reverse", "chance"]) == ("holds", lead)
     assert compare.beats_all(aurocs, "perfect", ["chance", "twin"])[0] == "inconclusive"
-    assert compare.beats_all(aurocs, "perfect", ["absent"])[0] == "inconclusive"
-    assert compare.beats_all(aurocs, "chance", ["perfect", "absent"])[0] == "does not hold"
+    assert compare.beats_all(aurocs, "chance", ["reverse", "perfect"])[0] == "does not hold"
 
 
 @pytest.fixture

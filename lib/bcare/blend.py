@@ -3,13 +3,11 @@
 All that it needs is fitted on dev rows, so it scores a new row on its own.
 """
 
-import math
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, astuple, dataclass, fields, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import expit
 from scipy.stats import rankdata
 
 from bcare import metrics, versioned
@@ -29,8 +27,9 @@ class Blend:
     threshold: float = 0.5
 
     def __post_init__(self) -> None:
-        finite = all(map(math.isfinite, vars(self).values()))
-        if not (finite and self.low <= self.high and 0 <= self.weight <= 1):
+        if not (
+            np.isfinite(astuple(self)).all() and self.low <= self.high and 0 <= self.weight <= 1
+        ):
             raise UserError("A blend needs finite numbers, low <= high and a weight from 0 to 1.")
 
     def scale(self, score: ArrayLike) -> Floats:
@@ -42,7 +41,11 @@ class Blend:
 
     def __call__(self, score: ArrayLike, corrector: ArrayLike) -> Floats:
         """The blended risk of one row or many, from 0 to 1. An infinite risk gives 1."""
-        return _mixed(self, self.weight, score, corrector)
+        scaled, chance = self.scale(score), np.asarray(corrector, dtype=float)
+        is_valid = np.all((chance >= 0) & (chance <= 1)) and not np.isnan(scaled).any()
+        if scaled.shape != chance.shape or not is_valid:
+            raise UserError("Each row needs a score that is not NaN, and a corrector from 0 to 1.")
+        return np.where(np.isposinf(score), 1.0, self.weight * scaled + (1 - self.weight) * chance)
 
     def to_json(self) -> str:
         """The blend as text, which `from_json` reads."""
@@ -60,33 +63,16 @@ class Blend:
         )
 
 
-def _mixed(blend: Blend, weight: float | Floats, score: ArrayLike, corrector: ArrayLike) -> Floats:
-    risk, probability = np.asarray(score, dtype=float), np.asarray(corrector, dtype=float)
-    if risk.shape != probability.shape:
-        raise UserError(
-            f"score and corrector must have one shape, not {risk.shape} and {probability.shape}."
-        )
-    if np.isnan(risk).any() or not ((probability >= 0) & (probability <= 1)).all():
-        raise UserError("A blend needs a score that is not NaN, and a corrector from 0 to 1.")
-    mixed = weight * blend.scale(risk) + (1 - weight) * probability
-    return np.where(np.isposinf(risk), 1.0, np.minimum(mixed, 1.0))
-
-
-def unblended(score: ArrayLike) -> Blend:
-    """The blend with w = 1 for these dev scores, which only scales a score."""
-    values = np.asarray(score, dtype=float)
-    finite = values[np.isfinite(values)]
-    return Blend(float(finite.min()), float(finite.max())) if finite.size else Blend(0.0, 0.0)
-
-
 def fit(errors: ArrayLike, score: ArrayLike, corrector: ArrayLike) -> Blend:
     """The blend for these dev rows: U's range, the w with the best AUROC, and the F1 threshold.
 
     Among equal AUROCs the largest w wins, so w is 1 if the rows leave AUROC undefined.
     """
-    flags, _ = metrics.checked(errors, score)
-    blend, weights = unblended(score), np.arange(1000, -1, -1) / 1000
-    ranks = rankdata(_mixed(blend, weights[:, None], score, corrector), axis=1)
+    flags, values = metrics.checked(errors, score)
+    finite = values[np.isfinite(values)].tolist() or [0.0]
+    blend, weights = Blend(min(finite), max(finite)), np.arange(1000, -1, -1) / 1000
+    ends = blend(score, corrector), replace(blend, weight=0)(score, corrector)
+    ranks = rankdata(np.outer(weights, ends[0]) + np.outer(1 - weights, ends[1]), axis=1)
     # AUROC rises with the sum of the errors' ranks.
     blend = replace(blend, weight=float(weights[np.argmax(ranks @ flags)]))
     return replace(blend, threshold=f1_threshold(errors, blend(score, corrector)))
@@ -113,18 +99,3 @@ def ece(errors: ArrayLike, probability: ArrayLike, weights: Floats | None = None
     weights = np.ones(len(values)) if weights is None else weights
     in_bin = np.searchsorted(np.arange(1, 10) / 10, values) == np.arange(10)[:, None]
     return np.abs(in_bin * (flags - values) @ weights).sum(axis=0) / weights.sum(axis=0)
-
-
-def platt(errors: ArrayLike, score: ArrayLike, new: ArrayLike) -> Floats:
-    """Platt scaling: `new` scores' probabilities of error, on a logistic curve fitted to `score`.
-
-    Platt's targets, just inside 0 and 1, keep the fit finite. An infinite risk gives 1.
-    """
-    from statsmodels.api import GLM, families  # slow to import
-
-    flags, values = metrics.checked(errors, score)
-    flags, values = flags[np.isfinite(values)], values[np.isfinite(values)]
-    targets = np.where(flags, 1 - 1 / (flags.sum() + 2), 1 / ((~flags).sum() + 2))
-    line = GLM(targets, np.vander(values, 2), families.Binomial()).fit().params
-    has_failed = np.isposinf(np.asarray(new, dtype=float))
-    return np.where(has_failed, 1.0, expit(np.polyval(line, np.where(has_failed, 0, new))))

@@ -1,8 +1,9 @@
 """Methods compared over settings. A method is a column of risks in a frame with `is_error`."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,34 +15,26 @@ from bcare.scores import Floats
 from bcare.stats import Interval
 
 SETTING = ["dataset", "model"]
-# Two AUROCs count as equal when the whole interval of their difference is this close to zero.
-EQUAL_WITHIN = 0.01
-
-_IDENTITY = ["dataset", "split", "row", "model"]
-Key = TypeVar("Key", bound=Hashable)
+Metric = Callable[[ArrayLike, ArrayLike], stats.Statistic]
 
 
-def _check_distinct(frame: pd.DataFrame, keys: list[str]) -> None:
-    if keys and len(copies := frame[frame.duplicated(keys)]):
+def _check_distinct(rows: pd.DataFrame) -> None:
+    if "row" in rows and len(copies := rows[rows.filter([*SETTING, "split", "row"]).duplicated()]):
         raise UserError(
             f"The frame has row {copies['row'].iloc[0]} twice for one model, and a metric must not "
-            "pool the copies: keep one, such as one verifier's, or group by what sets them apart."
+            "pool the copies: keep one, or group by what sets them apart."
         )
 
 
 def measure(
     frame: pd.DataFrame, methods: Sequence[str], budget: float = 0.2, by: Sequence[str] = SETTING
 ) -> pd.DataFrame:
-    """Every metric for each method, within each group of the `by` columns.
-
-    Rows that come once for each `verifier` are measured apart. Any other copy is refused.
-    """
-    keys = list(frame.filter(items=_IDENTITY)) if "row" in frame else []
-    if keys and "verifier" in frame and frame.duplicated([*{*keys, *by}]).any():
-        by = list(dict.fromkeys(["verifier", *by]))
-    _check_distinct(frame, [*{*keys, *by}] if keys else [])
+    """Every metric for each method, within each group of the `by` columns and each `verifier`."""
+    if "verifier" not in by and len(set(frame.get("verifier", ()))) > 1:
+        by = ["verifier", *by]
     results = []
     for group, rows in frame.groupby(list(by), sort=False):
+        _check_distinct(rows)
         errors = rows["is_error"]
         shared = dict(zip(by, group, strict=True)) | {"n": len(rows), "error rate": errors.mean()}
         ceiling = metrics.capture_ceiling(errors, budget)
@@ -54,54 +47,41 @@ def measure(
 
 @dataclass(frozen=True)
 class Aurocs:
-    """AUROCs, or another metric, by setting and method: the estimate in row 0, then the draws."""
+    """A line for each setting and method: its AUROC, or another metric, and then the draws."""
 
     values: pd.DataFrame
-    sizes: dict[str, int]
 
     @property
     def methods(self) -> list[str]:
         """The methods that were scored."""
-        return list(self.values.columns.unique("method"))
+        return list(self.values.index.unique("method"))
 
     @property
     def extent(self) -> str:
         """The settings that have a result, and the examples, in words."""
-        count = self.values.iloc[0].count() // len(self.methods)
-        rows = sum(self.sizes[name] for name in self.values.columns.unique("dataset"))
+        count = self.values[0].count() // len(self.methods)
+        rows = self.values.index.to_frame().drop_duplicates("dataset")["n"].sum()
         return f"{count} setting{'' if count == 1 else 's'}, {rows:,} rows"
 
-    def _contrast(self, method: str, minus: str | None) -> pd.DataFrame:
-        chosen = self.values.xs(method, axis=1, level="method")
-        return chosen - self.values.xs(minus, axis=1, level="method") if minus else chosen
+    def only(self, **wanted: ArrayLike) -> "Aurocs":
+        """The same draws for some settings, as in `only(family="LLM", dataset=["a", "b"])`."""
+        is_kept = [self.values.index.isin(np.ravel(x), level) for level, x in wanted.items()]
+        return Aurocs(self.values[np.all(is_kept, axis=0)])
+
+    def draws(self, method: str, minus: str | None = None) -> pd.DataFrame:
+        """A method's lines, or its lead over another, in each setting."""
+        lines = self.values.xs(method, level="method")
+        return lines - self.draws(minus) if minus else lines
 
     def by_setting(self, method: str, minus: str | None = None) -> pd.DataFrame:
-        """A method's AUROC, or its lead over another: `n`, `estimate`, `low`, `high`, `p_value`."""
-        return pd.DataFrame(
-            {
-                "dataset": dataset,
-                "model": model,
-                "n": self.sizes[dataset],
-                **asdict(stats.summarise(column)),
-            }
-            for (dataset, model), column in self._contrast(method, minus).items()
-        )
-
-    def draws(self, method: str, minus: str | None = None) -> pd.Series:
-        """The same, as an unweighted mean over the settings where it is defined, draw by draw."""
-        contrast = self._contrast(method, minus)
-        return contrast.loc[:, contrast.iloc[0].notna()].mean(axis=1, skipna=False)
+        """The same, as each setting's `n`, `estimate`, `low`, `high` and `p_value`."""
+        lines = self.draws(method, minus)
+        found = [asdict(stats.summarise(line)) for line in lines.to_numpy()]
+        return pd.DataFrame(found, lines.index).reset_index()
 
     def mean(self, method: str, minus: str | None = None) -> Interval:
-        """That mean with its interval."""
-        return stats.summarise(self.draws(method, minus))
-
-    def only(self, *, datasets: Sequence[str] = (), models: Sequence[str] = ()) -> "Aurocs":
-        """The same draws, for some of the settings."""
-        kept = np.ones(self.values.shape[1], dtype=bool)
-        for level, names in (("dataset", datasets), ("model", models)):
-            kept &= self.values.columns.isin(names, level=level) if len(names) else True
-        return Aurocs(self.values.loc[:, kept], self.sizes)
+        """The same, as an unweighted mean over the settings where it is defined."""
+        return stats.summarise(self.draws(method, minus).dropna(subset=0).mean(skipna=False))
 
 
 def bootstrap(
@@ -109,55 +89,45 @@ def bootstrap(
     methods: Sequence[str],
     resamples: int = 10_000,
     seed: int = 0,
-    metric: stats.Metric = metrics.WeightedAuroc,
+    metric: Metric = metrics.WeightedAuroc,
 ) -> Aurocs:
-    """Resample examples within each dataset, jointly for all base models and methods.
+    """Resample each dataset's examples, jointly for all methods and all settings that have them.
 
-    The frame has one row per `dataset`, `row` and `model`, and all models have the same rows.
-    Examples with one value in the column `cluster`, if there is one, are drawn together.
+    A `verifier` or `family` column is part of the setting. Examples with one value in the column
+    `cluster` are drawn together. `metric(errors, risk)` gives the statistic.
     """
-    _check_distinct(frame, [*SETTING, "row"])
-    blocks, sizes = [], {}
-    for dataset, rows in frame.groupby("dataset", sort=False):
-        wide = rows.pivot(index="row", columns="model", values=["is_error", *methods])
-        pairs = [(model, method) for model in rows["model"].unique() for method in methods]
-        errors = np.column_stack([wide["is_error", model] for model, _ in pairs]).astype(float)
-        risks = np.column_stack([wide[method, model] for model, method in pairs]).astype(float)
-        clusters = rows.groupby("row")["cluster"].first() if "cluster" in rows else None
-        its_seed = stats.seed_for(seed, dataset)
-        drawn = stats.paired_draws(errors, risks, resamples, its_seed, clusters, metric)
-        columns = pd.MultiIndex.from_tuples(
-            [(dataset, *pair) for pair in pairs], names=[*SETTING, "method"]
-        )
-        blocks.append(pd.DataFrame(drawn.T, columns=columns))
-        sizes[dataset] = len(wide)
-    return Aurocs(pd.concat(blocks, axis=1), sizes)
+    by = [*frame.filter(["verifier", "family"]), *SETTING]
+    alike: dict[tuple[str, frozenset[int]], dict[tuple, pd.DataFrame]] = defaultdict(dict)
+    for setting, rows in frame.groupby(by, sort=False):
+        _check_distinct(rows)
+        examples = rows["dataset"].iloc[0], frozenset(rows["row"])
+        alike[examples][*setting, len(rows)] = rows.sort_values("row")
+    lines = {}
+    for (dataset, _), settings in alike.items():
+        statistic, clusters = _joint(list(settings.values()), methods, metric)
+        own_seed = [seed, zlib.crc32(dataset.encode())]  # so that other datasets change nothing
+        drawn = stats.bootstrap(statistic, clusters, resamples, own_seed)
+        names = [(*setting, method) for setting in settings for method in methods]
+        lines |= dict(zip(names, drawn, strict=True))
+    return Aurocs(pd.DataFrame(lines).T.rename_axis([*by, "n", "method"]))
 
 
-def bootstrap_each(
-    frames: Mapping[Key, pd.DataFrame],
-    methods: Sequence[str],
-    resamples: int = 10_000,
-    seed: int = 0,
-    metric: stats.Metric = metrics.WeightedAuroc,
-) -> dict[Key, Aurocs]:
-    """`bootstrap` for each frame. Drawing is slow, so frames with the same examples share draws."""
-    batches: dict[frozenset[tuple[str, int]], list[Key]] = {}
-    for key, rows in frames.items():
-        examples = frozenset(zip(rows["dataset"], rows["row"], strict=True))
-        batches.setdefault(examples, []).append(key)
-    found = {}
-    for keys in batches.values():
-        # Two frames may name the same model, so each frame's models are set apart by its place.
-        apart = [
-            frames[key].assign(model=f"{i} " + frames[key]["model"]) for i, key in enumerate(keys)
-        ]
-        together = bootstrap(pd.concat(apart), methods, resamples, seed, metric)
-        for key, rows in zip(keys, apart, strict=True):
-            own = together.only(models=list(rows["model"].unique())).values
-            own = own.rename(columns=lambda name: name.partition(" ")[2], level="model")
-            found[key] = Aurocs(own, together.sizes)
-    return {key: found[key] for key in frames}
+def _joint(
+    settings: list[pd.DataFrame], methods: Sequence[str], metric: Metric
+) -> tuple[stats.Statistic, int]:
+    """One statistic for all methods in settings with the same rows, and its number of clusters."""
+    errors = np.array([rows["is_error"] for rows in settings for _ in methods], dtype=float)
+    risks = np.array([rows[method] for rows in settings for method in methods], dtype=float)
+    clusters = np.asarray(settings[0].get("cluster", settings[0]["row"]))
+    order = np.lexsort([clusters, *risks, *errors])  # so that the rows' numbers do not matter
+    cluster, distinct = pd.factorize(clusters[order])
+    statistics = list(map(metric, errors[:, order], risks[:, order]))
+
+    def joint(counts: stats.Counts) -> list[ArrayLike]:
+        counts = counts[cluster]
+        return [statistic(counts) for statistic in statistics]
+
+    return joint, len(distinct)
 
 
 def arms(
@@ -167,12 +137,12 @@ def arms(
 
     A method is left out for a verifier that lacks it on any row.
     """
-    found: dict[tuple[str, str], Aurocs] = {}
+    found = {}
     for frame in frames:
-        for _, rated in frame.groupby("verifier", sort=False):
-            held = [name for name in methods if name in rated and rated[name].notna().all()]
-            families = dict(list(rated.groupby(["verifier", "family"])))
-            found |= bootstrap_each(families, held, resamples, seed)
+        for verifier, rated in frame.groupby("verifier", sort=False):
+            held = list(rated.filter(methods).dropna(axis=1))
+            drawn = bootstrap(rated.sort_values("family", kind="stable"), held, resamples, seed)
+            found |= {(verifier, x): drawn.only(family=x) for x in sorted(set(rated["family"]))}
     return found
 
 
@@ -205,31 +175,16 @@ def holm(p_values: ArrayLike) -> Floats:
     return adjusted
 
 
-def verdict(difference: Interval, claim: str = "greater") -> str:
-    """Whether a claim that a difference is "greater" than zero, or "equal" to it, holds."""
-    low, high = difference.low, difference.high
-    if claim == "equal":
-        holds = low >= -EQUAL_WITHIN and high <= EQUAL_WITHIN
-        fails = low > EQUAL_WITHIN or high < -EQUAL_WITHIN
-    else:
-        holds, fails = low > 0, high < 0
-    return "holds" if holds else "does not hold" if fails else "inconclusive"
+def verdict(difference: Interval, above: float = 0, below: float = np.inf) -> str:
+    """Whether the claim holds that a difference lies `above` one limit and `below` another."""
+    if above < difference.low and difference.high < below:
+        return "holds"
+    return "does not hold" if difference.high < above or difference.low > below else "inconclusive"
 
 
 def beats_all(aurocs: Aurocs, method: str, rivals: Sequence[str]) -> tuple[str, str]:
-    """The verdict on a method's mean AUROC being above every rival's, and the deciding lead.
-
-    Name every rival that the claim is about. One that `aurocs` lacks was not run, and might have
-    won: the claim can then fail, but is inconclusive at best, and the text says how many ran.
-    """
-    rivals = [rival for rival in dict.fromkeys(rivals) if rival != method]
-    gaps = {rival: aurocs.mean(method, minus=rival) for rival in rivals if rival in aurocs.methods}
-    if not gaps:
-        return "inconclusive", "no rival was run"
+    """The verdict on a method's mean AUROC being above every rival's, and the deciding lead."""
+    gaps = {rival: aurocs.mean(method, minus=rival) for rival in rivals}
     order = ["does not hold", "inconclusive", "holds"]
     nearest = min(gaps, key=lambda x: (order.index(verdict(gaps[x])), gaps[x].estimate))
-    outcome, lead = verdict(gaps[nearest]), f"{gaps[nearest]:+.3f} against {nearest}"
-    if len(gaps) == len(rivals):
-        return outcome, lead
-    capped = "inconclusive" if outcome == "holds" else outcome
-    return capped, f"{lead}, with {len(gaps)} of {len(rivals)} rivals run"
+    return verdict(gaps[nearest]), f"{gaps[nearest]:+.3f} against {nearest}"

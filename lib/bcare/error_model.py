@@ -1,8 +1,8 @@
 """The label model's weights, saved by `bcare learn` for the next file."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -24,42 +24,30 @@ class ErrorModel:
     `verifiers` and `scale` are those of the evidence that it learnt from, as far as they are known.
     """
 
-    labels: tuple[str, ...]
+    labels: Sequence[str]
     weights: dict[str, float]
     rows: int
     errors: int
-    verifiers: tuple[str, ...]
+    verifiers: Sequence[str]
     scale: str
     needs_probabilities: bool
     format: int = FORMAT
 
     def check(self, verifiers: Iterable[str], scale: str) -> None:
         """Refuse evidence from another verifier, or on another scale. "" stands for unknown."""
-        if self.verifiers and (others := sorted(set(verifiers) - {"", *self.verifiers})):
-            raise UserError(
-                f"The error model learnt from the verifier {' and '.join(self.verifiers)}, not "
-                f"{others[0]}: use that verifier, or fit another model."
-            )
-        if self.scale and scale and scale != self.scale:
-            raise UserError(
-                f"The error model learnt from {self.scale} evidence, and this is {scale}: use "
-                f"--scale {self.scale}, or fit another model."
-            )
+        if self.verifiers and (others := set(verifiers) - {"", *self.verifiers}):
+            raise _unlike("the verifier", self.verifiers, sorted(others))
+        if self.scale and scale not in ("", self.scale):
+            raise _unlike("--scale", [self.scale], [scale])
 
     def wrong(self, model: LabelModel) -> Floats:
         """Each prediction's probability of being wrong. Format 1 gives NaN for an unrated row."""
         if sorted(model.labels) != sorted(self.labels):
-            raise UserError(
-                f"The error model was fitted for the labels {', '.join(self.labels)}, not "
-                f"{', '.join(model.labels)}: fit another for these."
-            )
+            raise _unlike("the labels", self.labels, model.labels)
         if not self.needs_probabilities:
             model = replace(model, probabilities=None)
         elif model.probabilities is None:
-            raise UserError(
-                "The error model was fitted with the classifier's probabilities: give them, or "
-                "fit another without."
-            )
+            raise UserError("The error model needs the classifier's probabilities: give them.")
         if self.format == 1:
             columns = _features_of_format_1(model)
             return np.asarray(expit(sum(w * columns[name] for name, w in self.weights.items())))
@@ -68,6 +56,13 @@ class ErrorModel:
     def dumps(self) -> str:
         """The model as JSON, which `load` reads."""
         return versioned.dumps(self.format, {"kind": "bcare error model", **asdict(self)})
+
+
+def _unlike(what: str, learnt: Iterable[str], found: Iterable[str]) -> UserError:
+    return UserError(
+        f"The error model learnt with {what} {', '.join(map(str, learnt))}, not "
+        f"{', '.join(found)}: use the same, or fit another with `bcare learn`."
+    )
 
 
 def scale_of(evidence: ArrayLike | None) -> str:
@@ -100,20 +95,15 @@ def load(text: str) -> ErrorModel:
 
 def _read(saved: dict[str, Any]) -> ErrorModel:
     weights = dict(saved["weights"])
-    model = ErrorModel(
-        tuple(map(str, saved["labels"])),
-        weights,
-        int(saved["rows"]),
-        int(saved["errors"]),
-        tuple(map(str, saved.get("verifiers", ()))),
-        str(saved.get("scale", "")),
-        bool(saved.get("needs_probabilities", "doubt" in weights)),
-        saved["format"],
-    )
-    even = np.ones((1, len(model.labels))) / len(model.labels)
+    defaults = {"verifiers": [], "scale": "", "needs_probabilities": "doubt" in weights}  # format 1
+    saved = defaults | saved | {"weights": weights}
+    model = ErrorModel(*(saved[each.name] for each in fields(ErrorModel)))
     if not weights or not all(map(math.isfinite, weights.values())):
         raise ValueError("A weight is missing, or is no number.")
-    model.wrong(LabelModel([0], even, even, labels=model.labels))  # trips on an unknown feature
+    # A trial trips on an unknown feature, or a field of the wrong kind.
+    even = np.ones((1, len(model.labels))) / len(model.labels)
+    model.wrong(LabelModel([0], even, even, labels=model.labels))
+    model.check(model.verifiers, "")
     return model
 
 

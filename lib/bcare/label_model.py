@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 import py3langid
 from numpy.typing import ArrayLike
-from scipy import optimize, sparse
+from scipy import optimize
 from scipy.special import log_softmax, softmax
 
 from bcare.scores import Floats
@@ -25,8 +25,8 @@ from bcare.scores import Floats
 CLASSIFIER = 0.8
 TRUST = {"compact-large": 0.7, "compact": 0.3, "flan-t5-large": 0.3}
 UNMEASURED, OUT_OF_DEPTH = 0.4, 0.15
-# Each kind of weight's prior standard deviation.
-SPREADS = {"classifier": 0.5, "evidence": 1.0, "class": 0.3, "target": 0.3}
+# The prior standard deviations of `a`, of `b` and of a bias.
+SPREAD_A, SPREAD_B, SPREAD_BIAS = 0.5, 1.0, 0.3
 # From benchmarks/verifier_limits.py: the languages that compact-large reads, and what it misreads.
 LANGUAGES = ("en", "de", "fr", "es", "it", "pt", "nl", "ru", "zh", "ar", "hi")
 _NEGATED_QUESTION = r"(?i)(?:\b(?:not|never|no longer|nicht|keine?n?|pas)\b|n['’]t\b).*\?\s*$"
@@ -62,85 +62,73 @@ class LabelModel:
 
     def against(self, chances: Floats) -> Floats:
         """The sum of `chances` over the classes that were not predicted."""
-        return np.asarray((chances * ~self._is_predicted).sum(axis=1))
+        return np.asarray((chances * ~self._one_hot(self.predicted)).sum(axis=1))
 
     def under(self, weights: Mapping[str, float]) -> Floats:
         """The chances under these weights. Any that they lack keeps its prior mean."""
-        design, prior = self._design
-        values = pd.Series(weights).reindex(prior.index).fillna(prior["mean"])
-        return np.asarray(softmax((design @ values.to_numpy()).reshape(self._shape), axis=1))
+        values, slots, priors = self._terms
+        each = np.array([weights.get(name, mean) for name, (mean, _) in priors.items()])
+        return np.asarray(softmax((values * each[slots]).sum(axis=0), axis=1))
 
     def fit(self, truth: ArrayLike | None = None) -> dict[str, float]:
         """The most probable weights, by name. The decided rows need not be a random sample."""
-        design, prior = self._design
-        mean, spread = prior.to_numpy().T
-        rows, classes = self._shape
-        is_true = np.broadcast_to(-1 if truth is None else truth, rows)[:, None] == range(classes)
+        values, slots, priors = self._terms
+        mean, spread = np.transpose(list(priors.values()))
+        is_true = self._one_hot(-1 if truth is None else truth)
         decided = is_true.any(axis=1)
-        design, is_true = design[np.repeat(decided, classes)], is_true[decided]
+        values, slots, is_true = values[:, decided], slots[:, decided], is_true[decided]
 
         def loss(shift: Floats) -> tuple[float, Floats]:  # in standard deviations from the prior
-            logits = (design @ (mean + spread * shift)).reshape(is_true.shape)
+            logits = (values * (mean + spread * shift)[slots]).sum(axis=0)
             log_chances = log_softmax(logits, axis=1)
-            slope = design.T @ (np.exp(log_chances) - is_true).ravel()
+            slopes = values * (np.exp(log_chances) - is_true)
+            slope = np.bincount(slots.ravel(), slopes.ravel(), len(priors))
             return shift @ shift / 2 - log_chances[is_true].sum(), shift + spread * slope
 
         shift = optimize.minimize(loss, np.zeros(len(mean)), jac=True, method="L-BFGS-B").x
-        return dict(zip(prior.index, (mean + spread * shift).tolist(), strict=True))
+        return dict(zip(priors, (mean + spread * shift).tolist(), strict=True))
 
-    @property
-    def _shape(self) -> tuple[int, int]:
-        return np.size(self.predicted), len(self.labels)
-
-    @property
-    def _is_predicted(self) -> np.ndarray:
-        return np.asarray(np.asarray(self.predicted)[:, None] == range(len(self.labels)))
-
-    def _given(self, values: ArrayLike | None) -> Floats:
-        return np.broadcast_to(np.asarray(values, dtype=float), self._shape)
-
-    def _each(self, names: ArrayLike) -> pd.Series:
-        return pd.Series(
-            np.broadcast_to(np.asarray(names, dtype=object), self._shape[0]), dtype=str
-        )
-
-    def _trust(self) -> tuple[np.ndarray, dict[str, float]]:
-        """Which `b` each row takes, and their prior means."""
-        names = self._each(self.verifiers)
-        is_ours = names.str.startswith("compact")
-        is_lost = names.str.endswith("by entailment")
-        if is_ours.any():
-            is_negated = self._each(self.targets).str.contains(_NEGATED_QUESTION)
-            is_lost |= is_ours & (is_negated | (_language(self._each(self.texts)) not in LANGUAGES))
-        means = names.map(TRUST).fillna(UNMEASURED).mask(is_lost, OUT_OF_DEPTH)
-        names = "evidence " + names.mask(is_lost, names + ", out of its depth")
-        return pd.factorize(names, sort=True)[0], means.groupby(names).first().to_dict()
+    def _one_hot(self, classes: ArrayLike) -> np.ndarray:
+        return np.full(np.size(self.predicted), classes)[:, None] == range(len(self.labels))
 
     @cached_property
-    def _design(self) -> tuple[sparse.csr_array, pd.DataFrame]:
-        """A line for each row and class with a column for each weight, and the weights' priors."""
-        classifier = _standardised(np.log(self._given(self.probabilities).clip(1e-6)))
-        classifier = np.where(np.isnan(classifier), _standardised(self._is_predicted), classifier)
+    def _terms(self) -> tuple[Floats, np.ndarray, dict[str, tuple[float, float]]]:
+        """The four terms' values and their weights' positions, shape (4, n, k), and the priors.
+
+        A weight's prior is its mean and its standard deviation.
+        """
+        rows, classes = shape = np.size(self.predicted), len(self.labels)
+        classifier = _standardised(np.log(np.full(shape, self.probabilities, float).clip(1e-6)))
+        one_hot = _standardised(self._one_hot(self.predicted))
+        classifier = np.where(np.isnan(classifier), one_hot, classifier)
         # Flat evidence is not stretched: a verifier that cannot tell should not sound sure.
-        evidence = np.nan_to_num(_standardised(np.log(self._given(self.evidence) + 0.03), least=1))
-        verifier, trust = self._trust()
-        target, targets = pd.factorize(self._each(self.targets), sort=True)
-        label = np.arange(len(self.labels))
-        pairs = [f"target {each}: {name}" for each in targets for name in self.labels]
-        # For each kind of weight: its values, the column that each goes in, and the prior means.
-        terms: dict[str, tuple[Floats | float, np.ndarray | int, dict[str, float]]] = {
-            "classifier": (classifier, 0, {"classifier": CLASSIFIER}),
-            "evidence": (evidence, verifier[:, None], trust),
-            "class": (1.0, label, {f"class {name}": 0.0 for name in self.labels}),
-            "target": (1.0, target[:, None] * len(label) + label, dict.fromkeys(pairs, 0.0)),
-        }
-        blocks, priors = [], []
-        for kind, (values, columns, means) in terms.items():
-            values, columns = (np.broadcast_to(x, self._shape).ravel() for x in (values, columns))
-            lines = np.arange(len(values))
-            blocks.append(sparse.csr_array((values, (lines, columns)), (len(lines), len(means))))
-            priors.append(pd.DataFrame({"mean": means, "spread": SPREADS[kind]}))
-        return sparse.hstack(blocks, format="csr"), pd.concat(priors)
+        evidence = _standardised(np.log(np.full(shape, self.evidence, float) + 0.03), least=1)
+        about = self.verifiers, self.targets, self.texts
+        verifiers, targets, texts = (pd.Series(np.full(rows, x, object), dtype=str) for x in about)
+        verifier, trust = _trust(verifiers, targets, texts)
+        target, distinct = pd.factorize(targets, sort=True)
+
+        biases = [f"class {name}" for name in self.labels]
+        biases += [f"target {each}: {name}" for each in distinct for name in self.labels]
+        priors = {"classifier": (CLASSIFIER, SPREAD_A)}
+        priors |= {f"evidence {name}": (mean, SPREAD_B) for name, mean in trust.items()}
+        bias = len(priors) + np.arange(classes)
+        priors |= dict.fromkeys(biases, (0.0, SPREAD_BIAS))
+        slots = 0, 1 + verifier[:, None], bias, bias + classes * (1 + target[:, None])
+        values = classifier, np.nan_to_num(evidence), np.ones(shape), np.ones(shape)
+        return np.stack(values), np.stack(np.broadcast_arrays(*slots)), priors
+
+
+def _trust(names: pd.Series, targets: pd.Series, texts: pd.Series) -> tuple[np.ndarray, pd.Series]:
+    """Which `b` each row takes, and their prior means by name."""
+    is_ours = names.str.startswith("compact")
+    is_lost = names.str.endswith("by entailment")
+    if is_ours.any():
+        is_negated = targets.str.contains(_NEGATED_QUESTION)
+        is_lost |= is_ours & (is_negated | (_language(texts) not in LANGUAGES))
+    means = names.map(TRUST).fillna(UNMEASURED).mask(is_lost, OUT_OF_DEPTH)
+    names = names.mask(is_lost, names + ", out of its depth")
+    return pd.factorize(names, sort=True)[0], means.groupby(names).first()
 
 
 def _standardised(values: np.ndarray, least: float = 1e-9) -> Floats:

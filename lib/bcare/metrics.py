@@ -29,18 +29,19 @@ def checked(errors: ArrayLike, risk: ArrayLike) -> tuple[NDArray[np.bool_], Floa
     return flags.astype(bool), scores
 
 
-def _groups(errors: ArrayLike, risk: ArrayLike) -> tuple[NDArray[np.intp], Floats]:
+def _groups(errors: ArrayLike, risk: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """Each tie group's number of rows and of errors, riskiest group first."""
     flags, scores = checked(errors, risk)
-    values, sizes = np.unique(scores, return_counts=True)
-    error_values, counts = np.unique(scores[flags], return_counts=True)
-    wrong = np.zeros(len(values))
-    wrong[np.searchsorted(values, error_values)] = counts
-    return sizes[::-1], wrong[::-1]
+    values, sizes = np.unique(-scores, return_counts=True)
+    found = np.searchsorted(np.sort(-scores[flags]), values, side="right")
+    return sizes, np.diff(found, prepend=0)
 
 
-def _ratio(top: float, bottom: float) -> float:
-    return float(top / bottom) if bottom else float("nan")
+@np.errstate(invalid="ignore")
+def _area(right: Floats, wrong: Floats) -> Floats:
+    """The AUROC, from each group's correct rows and errors along the first axis."""
+    won, tied = (np.einsum("g...,g...", right, x) for x in (np.cumsum(wrong, axis=0), wrong))
+    return np.asarray((won - tied / 2) / (right.sum(axis=0) * wrong.sum(axis=0)))
 
 
 class WeightedAuroc:
@@ -48,29 +49,18 @@ class WeightedAuroc:
 
     def __init__(self, errors: ArrayLike, risk: ArrayLike) -> None:
         flags, scores = checked(errors, risk)
-        values, group = np.unique(scores, return_inverse=True)
-        # Each risk that an error has is a step, and only a row's place among the steps matters.
-        is_step = np.bincount(group[flags], minlength=len(values)) > 0
-        above = np.cumsum(is_step, dtype=np.intp)[group]
-        at = above - is_step[group]
-
-        def tally(rows: NDArray[np.bool_], *steps: NDArray[np.intp]) -> sparse.csc_array:
-            cells = np.column_stack(steps)[rows].ravel()
-            starts = np.append(0, np.cumsum(rows)) * len(steps)
-            shape = (is_step.sum() + 1, len(rows))
-            return sparse.csc_array((np.ones(len(cells), np.float32), cells, starts), shape)
-
-        self._errors = tally(flags, at)
-        # A correct row gives half a win to errors at or above its risk, and half to those above.
-        self._half_wins = tally(~flags, at, above)
+        _, group = np.unique(-scores, return_inverse=True)
+        # Neighbours that hold only errors, or only correct rows, are quicker to add up as one.
+        rate = np.bincount(group, flags) / np.bincount(group)
+        is_new = (np.diff(rate, prepend=-1) != 0) | (rate % 1 > 0)
+        cells = 2 * np.cumsum(is_new)[group] + flags, np.arange(len(flags))
+        shape = 2 * is_new.sum() + 2, len(flags)
+        self._tally = sparse.csr_array((np.ones(len(flags), np.float32), cells), shape)
 
     def __call__(self, weights: NDArray[np.floating]) -> Floats:
         """One AUROC per column of `weights`, shape (n, b). NaN where one side has no weight."""
-        errors = (self._errors @ weights).astype(float)
-        half_wins = np.cumsum(self._half_wins @ weights, axis=0, dtype=float)
-        with np.errstate(invalid="ignore"):
-            wins = np.einsum("sr,sr->r", errors, half_wins)
-            return np.asarray(wins / (errors.sum(axis=0) * half_wins[-1]))
+        tally = (self._tally @ weights).astype(float)
+        return _area(tally[::2], tally[1::2])
 
 
 def auroc(errors: ArrayLike, risk: ArrayLike, weights: ArrayLike | None = None) -> float:
@@ -81,10 +71,12 @@ def auroc(errors: ArrayLike, risk: ArrayLike, weights: ArrayLike | None = None) 
     >>> auroc(errors=[1, 0, 1, 0], risk=[3, 2, 1, 0])
     0.75
     """
-    counts = np.ones(np.size(errors)) if weights is None else np.asarray(weights, dtype=float)
-    if counts.shape != (np.size(errors),) or not (counts >= 0).all():
+    if weights is None:
+        sizes, wrong = _groups(errors, risk)
+        return float(_area(sizes - wrong, wrong))
+    if np.shape(weights) != np.shape(errors) or not np.greater_equal(weights, 0).all():
         raise UserError("weights must hold one number for each row, and none below zero.")
-    return float(WeightedAuroc(errors, risk)(counts[:, None])[0])
+    return float(WeightedAuroc(errors, risk)(np.asarray(weights, dtype=float)[:, None])[0])
 
 
 def auprc(errors: ArrayLike, risk: ArrayLike) -> float:
@@ -94,7 +86,7 @@ def auprc(errors: ArrayLike, risk: ArrayLike) -> float:
     0.833
     """
     sizes, wrong = _groups(errors, risk)
-    return _ratio((wrong * np.cumsum(wrong) / np.cumsum(sizes)).sum(), wrong.sum())
+    return float(wrong @ (np.cumsum(wrong) / np.cumsum(sizes)) / (wrong.sum() or np.nan))
 
 
 def risk_coverage_curve(errors: ArrayLike, risk: ArrayLike) -> Floats:
@@ -104,14 +96,10 @@ def risk_coverage_curve(errors: ArrayLike, risk: ArrayLike) -> Floats:
     return np.cumsum(expected) / np.arange(1, len(expected) + 1)
 
 
-def aurc(errors: ArrayLike, risk: ArrayLike) -> float:
-    """The mean of the risk-coverage curve. Lower is better."""
-    curve = risk_coverage_curve(errors, risk)
-    return _ratio(curve.sum(), len(curve))
-
-
 def eaurc(errors: ArrayLike, risk: ArrayLike) -> float:
-    """AURC minus that of a perfect ranking. Undefined unless some rows are wrong and some right.
+    """The mean of the risk-coverage curve, minus that of a perfect ranking. Lower is better.
+
+    It is undefined unless some rows are wrong and some right.
 
     >>> round(eaurc(errors=[1, 0, 1, 0], risk=[3, 2, 1, 0]), 3)
     0.125
@@ -119,7 +107,7 @@ def eaurc(errors: ArrayLike, risk: ArrayLike) -> float:
     flags, scores = checked(errors, risk)
     if flags.all() or not flags.any():
         return float("nan")
-    return aurc(flags, scores) - aurc(flags, flags)
+    return float(np.mean(risk_coverage_curve(flags, scores) - risk_coverage_curve(flags, flags)))
 
 
 def capture_curve(errors: ArrayLike, risk: ArrayLike) -> Floats:
