@@ -1,7 +1,7 @@
 // Draws the queues that bcare.chapter.explorer computed. Entry i of a curve is a budget of i + 1 percent.
 (() => {
   const root = document.getElementById("explorer");
-  const queues = JSON.parse(document.getElementById("explorer-data").textContent);
+  const queues = JSON.parse(document.getElementById("explorer-data")?.textContent ?? "[]");
   if (!queues.length) {
     root.textContent = "No chapter of this build left a queue with a mistake in it.";
     return;

@@ -42,10 +42,9 @@ def writing(path: Path | str) -> Iterator[Path]:
         written = checksum(draft)
         if path.exists():
             shutil.copymode(path, draft)
-            if checksum(path) != written and not is_ours(path):
+            if not is_ours(path) and checksum(path) != written:
                 keep(path)
-    _receipt(path).parent.mkdir(parents=True, exist_ok=True)
-    _receipt(path).write_text(written)
+    replace(_receipt(path), written)
 
 
 def write(path: Path | str, text: str) -> None:

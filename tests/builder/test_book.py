@@ -7,15 +7,14 @@ import subprocess
 import nbformat
 import pandas as pd
 import papermill
-import papermill.cli
 import pytest
+from filelock import FileLock
 from markdown_it import MarkdownIt
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from bcare import UserError, paths, stats
 from bcare.builder import book, edition, running
 from bcare.chapter import notebook, parameters
-from bcare.commands import book as commands
 from bcare.commands.cli import main
 from bcare.experiment import table_store
 from bcare.experiment.study import Study
@@ -88,7 +87,21 @@ atexit.register(os.remove, "busy")
 time.sleep(0.3)"""
     for name in ("first", "second"):
         write_chapter(code, name=name)
-    assert len(running.execute_all(book.plan(book.home(), {}), small_book, {}, jobs=2)) == 2
+    monkeypatch.setattr(running, "JOBS", 2)
+    running.execute_all([(x, small_book / x.name, {}) for x in edition.chapters(book.home())])
+    assert sorted(path.stem for path in small_book.iterdir()) == ["first", "second"]
+
+
+@pytest.mark.slow
+def test_a_failure_ends_the_other_runs_and_leaves_no_result(small_book, monkeypatch):
+    write_chapter("import filelock\nwith filelock.FileLock('held'):\n    while True: pass")
+    code = "import os, time\nwhile not os.path.exists('held'): time.sleep(0.1)\n1 / 0"
+    write_chapter(code, name="failing")
+    monkeypatch.setattr(running, "JOBS", 2)
+    with pytest.raises(UserError, match="failing failed: ZeroDivisionError.*unfinished.ipynb"):
+        running.execute_all([(x, small_book / x.name, {}) for x in edition.chapters(book.home())])
+    with FileLock("held", timeout=60):  # the endless chapter's kernel has let go
+        assert [path.name for path in small_book.iterdir()] == ["failing.unfinished.ipynb"]
 
 
 @pytest.mark.slow
@@ -155,7 +168,7 @@ def test_a_site_that_someone_added_to_is_kept(small_book, monkeypatch, capsys):
         return staging / "site"
 
     monkeypatch.setattr(book, "_render", render)
-    monkeypatch.setattr(book.layout, "slides", lambda chapters: "")
+    monkeypatch.setattr(edition, "slides", lambda chapters: "")
     monkeypatch.setattr(book.pages, "_costs", str)
     for _ in range(2):
         assert main(["book"]) == 0
@@ -175,6 +188,10 @@ def test_a_site_that_someone_added_to_is_kept(small_book, monkeypatch, capsys):
         ("2, 4", [1], [2, 4]),
         ("true", False, True),
         ("false", True, False),
+        ("True", False, True),
+        ("10_000", 1, 10_000),
+        ("1e-3", 0.2, 0.001),
+        ("2", "1", "2"),
         (1, 0.2, 1),
         (50, "recorded", 50),
         ("50", "recorded", 50),
@@ -205,6 +222,7 @@ def in_force(*history):
         ('seed = "one"', "seed must be a whole number"),
         ('refresh = "maybe"', "refresh must be true or false"),
         ("verifier = None", "verifier has no value"),
+        ('verifier = "None"', "verifier has no value"),
     ],
 )
 def test_a_slip_is_refused_by_hand_and_through_papermill_until_it_is_mended(line, message):
@@ -236,23 +254,12 @@ def test_a_sentence_is_shown_as_it_was_written(capsys, monkeypatch):
     assert [notebook.counted(n, "row") for n in (1, 1200)] == ["1 row", "1,200 rows"]
 
 
-@pytest.mark.parametrize("text", ["True", "true", "None", "7", "0.2", "1e-3", "a,b", "", "20%"])
-def test_a_value_on_the_command_line_means_what_it_does_to_papermill(text, tmp_path, monkeypatch):
-    given = {}
-    monkeypatch.setattr(papermill.cli, "execute_notebook", lambda **each: given.update(each))
-    papermill.cli.papermill(["in", "out", "-p", "value", text], standalone_mode=False)
-    assert repr(commands._value(text)) == repr(given["parameters"]["value"])
-
-
 def test_zero_has_no_minus_sign(capsys, monkeypatch):
     monkeypatch.setattr(notebook, "display", lambda shown, **_: print(shown.data))
     assert f"{stats.Interval(-1e-5, -0.001, 1e-5, 1):+.3f}" == "0.000 [-0.001, 0.000]"
-    assert stats.number(float("nan"), ".0%") == "undefined"
-    notebook.table(
-        pd.DataFrame({"gap": [-1e-5, -0.01], "text": ["-0.000 [-0.1, 0.1]", "it is -0"]})
-    )
+    notebook.table(pd.DataFrame({"gap": [-1e-5, -0.01], "text": ["-0", "it is -0"]}), "{:+.3f}")
     cells = re.findall(">([^<>]*)</td>", capsys.readouterr().out)
-    assert cells == ["0.000", "0.000 [-0.1, 0.1]", "-0.010", "it is -0"]
+    assert cells == ["0.000", "-0", "-0.010", "it is -0"]
 
 
 def test_markup_in_a_text_stays_text():
@@ -293,4 +300,5 @@ def test_a_chapter_has_no_outputs_and_explains_and_checks_its_parameters(path):
     assert not any(cell.outputs for cell in code)
     assert "parameters" in code[0].metadata.tags
     assert f'notebook.begin("{path.stem}")' in code[1].source
-    assert all(parameters.comments(code[0].source).values())
+    comments = parameters.comments(code[0].source)
+    assert all(comments[name] for name in parameters.declared(path))

@@ -7,7 +7,7 @@ import pytest
 from nbformat.v4 import new_code_cell
 
 from bcare import paths
-from bcare.builder import book, edition, layout, running
+from bcare.builder import book, edition, running
 from bcare.chapter import exercises, parameters
 
 pytestmark = pytest.mark.full
@@ -30,7 +30,7 @@ def solved_with_each_cell_twice(path):
         if cell.source.startswith(exercises.WORK):
             solution = next(solutions)
             cells += [new_code_cell(solution), new_code_cell(solution)]
-        elif cell.cell_type == "code" and "parameters" not in layout.tags(cell):
+        elif cell.cell_type == "code" and "parameters" not in exercises.tags(cell):
             cells.append(copy.deepcopy(cell) | {"id": f"{cell.id}-again"})
     notebook.cells = cells
     return nbformat.from_dict(notebook)
@@ -64,8 +64,9 @@ def test_a_student_can_rerun_any_cell_with_another_budget_and_the_shipped_summar
 def test_the_live_profile_runs_real_models(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     planned = book.plan(paths.HOME, book.read_profile("live"))
-    chosen = {path: values for path, values in planned.items() if path.stem.startswith(LIVE)}
-    results = running.execute_all(chosen, tmp_path / "live", jobs=1)
+    monkeypatch.setattr(running, "JOBS", 1)
+    chosen = [path for path in planned if path.stem.startswith(LIVE)]
+    running.execute_all([(path, tmp_path / path.name, planned[path]) for path in chosen])
     computed = {path.parent.name for path in paths.work().glob("tables/*/*.json")}
-    assert len(results) == len(LIVE)
+    assert len(chosen) == len(LIVE)
     assert computed >= STAGES

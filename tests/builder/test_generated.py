@@ -1,17 +1,15 @@
 """What the builder writes into the prose pages."""
 
-import json
 import re
 from dataclasses import asdict
 
-import nbformat
 import numpy as np
 import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 from nbformat.v4 import new_code_cell, new_notebook, new_output
 
-from bcare import metrics
+from bcare import metrics, paths
 from bcare.builder import pages
 from bcare.chapter import explorer, parameters
 from bcare.chapter.notebook import Claim
@@ -21,6 +19,7 @@ from bcare.experiment import table_store
 def test_the_explorers_counts_are_error_capture():
     generator = np.random.default_rng(0)
     rows = pd.DataFrame({"dataset": "semeval", "model": "</script>", "verifier": "v"}, range(250))
+    rows["in_panel"] = False
     rows["is_error"] = generator.random(250) < 0.3
     rows["tied"] = generator.choice([-3, 0, 1, np.inf], 250)
     rows["fine"], rows["partial"] = generator.random(250), rows["tied"].replace(0, np.nan)
@@ -32,7 +31,7 @@ def test_the_explorers_counts_are_error_capture():
             metrics.error_capture(rows.is_error, rows[method], n / 100) for n in range(1, 101)
         ]
         assert np.divide(caught, rows["is_error"].sum()) == pytest.approx(shares, abs=1e-5)
-    assert explorer.element([{"queues": json.dumps([queue])}]).count("</script>") == 1
+    assert explorer.element([queue]).count("</script>") == 1
 
 
 def test_comments_are_read_from_beside_or_above():
@@ -81,9 +80,9 @@ def test_a_prose_page_can_quote_a_cell_whether_or_not_it_ran(one_table, tmp_path
     said = new_output("display_data", {"text/markdown": "See [this](04_x.ipynb)."})
     quoted = [
         new_code_cell(outputs=[said], metadata={"tags": ["quote-ran"]}),
-        new_code_cell(metadata={"tags": ["answer"]}),
+        new_code_cell(metadata={"tags": ["quote-skipped"]}),
     ]
-    nbformat.write(new_notebook(cells=quoted), tmp_path / "07_y.ipynb")
-    pages.write(tmp_path, [tmp_path / "07_y.ipynb"], {}, {})
+    chapter = paths.HOME / "notebooks" / "00_quickstart.ipynb"
+    pages.write(tmp_path, {chapter: new_notebook(cells=quoted)}, {})
     assert (tmp_path / "ran.txt").read_text() == "See [this](../notebooks/04_x.ipynb).\n"
-    assert (tmp_path / "figure-07.txt").read_text() == "\n"
+    assert (tmp_path / "skipped.txt").read_text() == "\n"

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from bcare import UserError, compare, paths
+from bcare import UserError, compare, paths, stats
 from bcare.builder import running
-from bcare.chapter import export
+from bcare.chapter import notebook
 from bcare.commands import cli
 from bcare.experiment import datasets
 from bcare.experiment.study import Study
@@ -70,16 +70,29 @@ def test_a_sweep_exports_each_run_gathers_them_and_resumes(tmp_path):
 
 def test_an_export_replaces_its_own_files_and_keeps_an_edited_one(tmp_path, monkeypatch):
     history, frame = [], pd.DataFrame({"n": [1]})
-    monkeypatch.setattr(export, "get_ipython", lambda: SimpleNamespace(user_ns={"In": history}))
+    monkeypatch.setattr(notebook, "get_ipython", lambda: SimpleNamespace(user_ns={"In": history}))
 
     def run(*cells):
-        exporting = export.Export(tmp_path / "out", [], {})
+        monkeypatch.setattr(notebook, "_export", notebook.Export(tmp_path / "out", [], {}))
         for cell in cells:
             history.append(f"notebook.table({cell})")
-            exporting.table(frame, frame.style)
+            notebook.table(frame)
         return sorted(path.name for path in (tmp_path / "out").glob("*.csv"))
 
     assert run("a", "a", "b") == ["table-01.csv", "table-02.csv"]
     (tmp_path / "out" / "table-01.csv").write_text("mine")
     assert run("a") == ["table-01.csv", "table-01.kept-1.csv"]
     assert (tmp_path / "out" / "table-01.kept-1.csv").read_text() == "mine"
+
+
+def test_an_export_is_exact_as_csv_and_as_shown_in_latex(tmp_path, monkeypatch):
+    monkeypatch.setattr(notebook, "get_ipython", lambda: SimpleNamespace(user_ns={"In": [""]}))
+    monkeypatch.setattr(notebook, "_export", notebook.Export(tmp_path, [], {}))
+    cells = {("a", "lead"): [stats.Interval(0.12345, 0.1, 0.2, 1)], ("a", "share"): [-1e-9]}
+    frame = pd.DataFrame(cells, pd.Index(["x_y"], name="Method"))
+    notebook.table(frame, {("a", "share"): "{:.0%}"})
+    assert (tmp_path / "table-01.csv").read_text(encoding="utf-8-sig").splitlines() == [
+        'Method,a: lead,"a: lead, low","a: lead, high",a: share',
+        "x_y,0.12345,0.1,0.2,-1e-09",
+    ]
+    assert r"x\_y & 0.123 [0.100, 0.200] & 0\% \\" in (tmp_path / "table-01.tex").read_text()

@@ -94,6 +94,8 @@ def test_a_page_is_whole_and_fits_a_phone(page, site, name):
     page.set_viewport_size(PHONE)
     page.goto(site + name)
     expect(page.locator("article .math:not(:has(mjx-container))")).to_have_count(0, timeout=30_000)
+    if name.startswith("notebooks"):
+        opens_with_its_answer_and_a_figure(page, int(name[10:12]))
     assert not page.locator("mjx-merror, .problematic, .output.traceback").count()
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
     whole, prose = page.evaluate(
@@ -126,11 +128,8 @@ def test_a_page_is_whole_and_fits_a_phone(page, site, name):
             assert not anchor or unquote(anchor) in anchors(target), link
 
 
-@pytest.mark.parametrize("name", [name for name in PAGES if name.startswith("notebooks")])
-def test_a_chapter_opens_with_its_answer_and_a_figure_that_fits_a_phone(page, site, name):
-    page.set_viewport_size(PHONE)
-    page.goto(site + name)
-    expect(page.locator("article h1")).to_contain_text(f"{int(name[10:12])}. ")
+def opens_with_its_answer_and_a_figure(page, number):
+    expect(page.locator("article h1")).to_contain_text(f"{number}. ")
     expect(page.locator("article h1 + .tag_opening strong").first).to_be_in_viewport()
     box = page.locator(".tag_opening :is(img, .text_html)").first.bounding_box()
     assert box["y"] < PHONE["height"] and box["x"] + box["width"] <= PHONE["width"]
@@ -151,7 +150,7 @@ def test_every_other_claim_links_to_the_heading_above_its_evidence(page, site):
     page.goto(site + "book/scorecard.html")
     links = page.locator("details tr:has(.verdict) a").evaluate_all("all => all.map(a => a.href)")
     assert len(links) > 10 and all(urlsplit(link).fragment for link in links)
-    for link in dict.fromkeys(links):
+    for link in sorted(set(links)):  # so that each page is loaded once
         page.goto(link)
         expect(page.locator(":target > :is(h2, h3)")).to_be_in_viewport()
         assert page.locator(":target :is(table, img, .cell_output)").count(), link
@@ -163,7 +162,8 @@ def test_a_students_scorecard_has_the_sites_verdicts():
             [x[name] for name in ("statement", "verifier", "verdict", "glance")] for x in claims
         ]
 
-    built = pages.gathered(edition.chapters(HTML / "_sources"), CLAIMS_KEY)
+    chapters = {path: nbformat.read(path, 4) for path in edition.chapters(HTML / "_sources")}
+    built = pages.gathered(chapters, CLAIMS_KEY)
     shipped = json.loads(edition.CLAIMS.read_bytes())
     assert verdicts(shipped) == verdicts(built), "run `bcare record --summaries`"
 

@@ -64,7 +64,8 @@ def test_the_wheel_carries_the_whole_book(wheel):
         for path in paths.HOME.glob(pattern)
     }
     assert len(wanted) > 100 and not wanted - packed
-    assert {"bcare/review/widget.js", "bcare/builder/templates/slides.html.j2"} <= packed
+    templates = {f"bcare/builder/templates/{x}" for x in ("slides.html.j2", "explorer.ipynb")}
+    assert {"bcare/review/widget.js", *templates} <= packed
 
 
 def test_a_file_is_ranked_and_queued(bcare, tmp_path):

@@ -1,7 +1,6 @@
 """What a student meets in Chromium: the lab in a real JupyterLab, graded by the real nbgrader."""
 
 import copy
-import json
 import os
 import re
 import shutil
@@ -171,7 +170,7 @@ def test_the_explorers_numbers_follow_its_controls_after_back(page, tmp_path):
         sizes = {"rows": 100, "errors": errors, "reviewed": list(range(1, 101))}
         return {"setting": setting, "verifier": "v", "caught": caught} | sizes
 
-    data = explorer.element([{"queues": json.dumps([queue("first", 50), queue("second", 70)])}])
+    data = explorer.element([queue("first", 50), queue("second", 70)])
     script = (paths.HOME / "book" / "static" / "explorer.js").as_uri()
     paths.replace(
         tmp_path / "explorer.html",

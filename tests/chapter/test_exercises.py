@@ -35,6 +35,12 @@ def names(code):
     return read, bound
 
 
+def changed(code):
+    """The names whose items or attributes code assigns."""
+    parts = (n for n in ast.walk(ast.parse(code)) if isinstance(n, ast.Subscript | ast.Attribute))
+    return {re.match(r"\w+", ast.unparse(n))[0] for n in parts if isinstance(n.ctx, ast.Store)}
+
+
 @pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: path.stem)
 def test_a_chapters_exercises_can_be_checked_and_it_needs_none_of_them(path):
     whole, student = nbformat.read(path, as_version=4), exercises.for_students(path)
@@ -49,11 +55,13 @@ def test_a_chapters_exercises_can_be_checked_and_it_needs_none_of_them(path):
     assert not re.search(r"\{(solution|exercise)", source(student.cells, "markdown"))
     code = source(student.cells, "code")
     assert re.findall(r'^check\("(.*)", answer\)$', code, re.MULTILINE) == list(solved)
+    assert re.findall(r'^prepare_check\(".*", "(.*)", ', code, re.MULTILINE) == list(solved)
     known, chapters_own = set(dir(builtins)), ""
     for label, cell in exercises.pieces(whole):
         if cell.cell_type == "code" and label:
             read, bound = names(solved[label])
             assert sorted(read - bound - known) == []
+            assert changed(solved[label]) <= bound
             assert "answer" in bound and solved[label].strip() not in code
         elif cell.cell_type == "code":
             known |= names(cell.source)[1]
@@ -86,7 +94,7 @@ BY_KIND = pd.Series({"sarcasm": 0.61234, "plain": 0.25, "empty": np.nan})
         (BY_KIND.to_frame(), BY_KIND, "Correct."),
         (0.61, 0.61234, "three decimals"),
         (BY_KIND.round(2), BY_KIND, "three decimals"),
-        (12, 12.4, "three decimals"),
+        (12, 12.4, "differs from the solution."),
         (0.62, 0.61234, "differs from the solution."),
         (0.615, 0.61234, "differs from the solution."),
         (1, 0.61234, "differs from the solution."),
@@ -95,12 +103,12 @@ BY_KIND = pd.Series({"sarcasm": 0.61234, "plain": 0.25, "empty": np.nan})
         (BY_KIND * [1, -1, 1], BY_KIND, "sign is flipped at 1 of 3 places, first at 'plain'"),
         (5205, 5206, "differs from the solution."),
         (61.234, 0.61234, "not a percentage"),
-        (np.nan, 0.61234, "NaN"),
+        (np.nan, 0.61234, "differs from the solution."),
         ([0.25, 0.612, np.nan], BY_KIND, "another order"),
         (BY_KIND.set_axis(["plain", "sarcasm", "empty"]), BY_KIND, "another order"),
         (BY_KIND.replace(0.25, 0.4), BY_KIND, "at 1 of 3 places, first at 'plain'"),
-        (0.25, BY_KIND, "3 numbers, and yours has 1"),
-        (np.ones((3, 2)), BY_KIND, "yours has 3 by 2"),
+        (0.25, BY_KIND, "3 numbers, and this float is not"),
+        (np.ones((3, 2)), BY_KIND, "3 numbers, and this ndarray is not"),
         ("most", 0.61234, "one number, and this str is not"),
         (BY_KIND.to_dict(), BY_KIND, "this dict is not"),
         (1, pd.Series(dtype=float), "no rows for this exercise"),
@@ -116,23 +124,24 @@ def test_feedback_helps_and_gives_no_value_away(given, expected, said):
 def test_a_check_is_quiet_and_shares_no_state_with_the_student(tmp_path, monkeypatch, capsys):
     cells = [
         new_markdown_cell("```{solution-start} sum\n:class: dropdown\n```"),
-        new_code_cell("rows['x'] *= 2\nanswer = total() + generator.integers(9)\nprint(answer)"),
+        new_code_cell("rows = rows['x'] * 2\nanswer = rows + total()\nprint(answer)"),
         new_markdown_cell("Why.\n\n```{solution-end}\n```"),
     ]
     paths.replace(tmp_path / "notebooks" / "one.ipynb", nbformat.writes(new_notebook(cells=cells)))
     monkeypatch.setattr(paths, "HOME", tmp_path)
-    namespace = {"rows": pd.DataFrame({"x": [1, 2]}), "generator": np.random.default_rng(0)}
+    namespace = {"rows": pd.DataFrame({"x": [1, 2]})}
     exec("def total(): return rows['x'].sum()", namespace)
-    check, right = exercises.Checker("one", namespace), 6 + np.random.default_rng(0).integers(9)
-    check("sum", right)
+    exercises.prepare_check("one", "sum", namespace)
+    exercises.check("sum", [5, 7])
     assert namespace["rows"]["x"].tolist() == [1, 2]
     assert "answer" not in namespace
     namespace["rows"].loc[0, "x"] = 100
-    namespace["generator"].random()
-    check("sum", right)
+    exercises.check("sum", [5, 7])
     assert capsys.readouterr().out == "Correct.\nCorrect.\n"
-    with pytest.raises(UserError, match="no exercise 'product': use sum"):
-        check("product", 1)
+    with pytest.raises(UserError, match="no exercise 'product'"):
+        exercises.prepare_check("one", "product", namespace)
+    with pytest.raises(UserError, match="'product' is not prepared"):
+        exercises.check("product", 1)
 
 
 def test_only_a_mistake_of_content_gets_the_hint(tmp_path, monkeypatch, capsys):
@@ -143,6 +152,7 @@ def test_only_a_mistake_of_content_gets_the_hint(tmp_path, monkeypatch, capsys):
     ]
     paths.replace(tmp_path / "notebooks" / "one.ipynb", nbformat.writes(new_notebook(cells=cells)))
     monkeypatch.setattr(paths, "HOME", tmp_path)
+    exercises.prepare_check("one", "two", {})
     for answer, hints in [
         (None, []),
         (2, []),
@@ -150,7 +160,7 @@ def test_only_a_mistake_of_content_gets_the_hint(tmp_path, monkeypatch, capsys):
         ("two", []),
         (200, []),
     ] + [(1, ["Hint: Count both ends."])]:
-        exercises.Checker("one", {})("two", answer)
+        exercises.check("two", answer)
         assert capsys.readouterr().out.splitlines()[1:] == hints
 
 

@@ -1,6 +1,8 @@
 """The builder: give each notebook its parameters, have it run, and render the book strictly."""
 
 import json
+import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,11 +17,13 @@ import yaml
 from pandas.testing import assert_frame_equal
 
 from bcare import paths
-from bcare.builder import edition, layout, pages, running
+from bcare.builder import edition, pages, running
 from bcare.chapter import parameters
+from bcare.chapter.exercises import tags
 from bcare.chapter.notebook import CLAIMS_KEY
 from bcare.errors import UserError
 from bcare.experiment import own, table_store
+from bcare.files.typed import check_names
 
 PROFILES = paths.DATA / "profiles"
 # The chapters of the 90-minute lab, from which the slides are made.
@@ -38,12 +42,10 @@ def home() -> Path:
 
 def read_profile(profile: str) -> dict[str, Any]:
     """The parameters in a shipped profile, or in a YAML file."""
-    shipped = {path.stem: path for path in PROFILES.glob("*.yml")}
+    shipped = {path.stem: path for path in sorted(PROFILES.glob("*.yml"))}
     path = shipped.get(profile, Path(profile))
     if not path.is_file():
-        raise UserError(
-            f"There is no profile {profile!r}: name a file, or {', '.join(sorted(shipped))}."
-        )
+        raise UserError(f"There is no profile {profile!r}: name a file, or {', '.join(shipped)}.")
     try:
         values = yaml.safe_load(path.read_bytes()) or {}
     except yaml.YAMLError as error:
@@ -56,7 +58,7 @@ def read_profile(profile: str) -> dict[str, Any]:
 def plan(book: Path, given: Mapping[str, Any]) -> dict[Path, dict[str, Any]]:
     """Each notebook, with those of the given parameters that it declares."""
     notebooks = {path: parameters.declared(path) for path in edition.chapters(book)}
-    parameters.check_names(given, {name for names in notebooks.values() for name in names})
+    check_names(given, {name for names in notebooks.values() for name in names})
     return {
         path: parameters.resolve(names, {name: given[name] for name in given if name in names})
         for path, names in notebooks.items()
@@ -73,39 +75,52 @@ def build(
     """
     book, staging, html = home(), out / ".staging", out / "html"
     planned = plan(book, given)
-    parameters.check_names(only, [path.stem for path in planned], "chapter")
-    _clear(html)
+    check_names(only, [path.stem for path in planned], "chapter")
+    if (html / _LISTING).is_file() and (html / _LISTING).read_text() == _listing(html):
+        shutil.rmtree(html)
+    elif html.exists():
+        paths.keep(html)
     shutil.rmtree(staging, ignore_errors=True)
     for folder in filter(Path.is_dir, (book / name for name in ("book", "docs", "notebooks"))):
         unwanted = shutil.ignore_patterns(".*", "*.kept-*")
         shutil.copytree(folder, staging / folder.name, ignore=unwanted)
     shutil.copy(book / "_toc.yml", staging)
     config = yaml.safe_load((book / "_config.yml").read_bytes())
-    notebooks = {staging / "notebooks" / path.name: values for path, values in planned.items()}
     if any(own.is_file(x) for values in planned.values() for x in values.get("datasets", ())):
-        notebooks = {path: notebooks[path] for path in _for_own_data(staging)}
+        _for_own_data(staging)
         config["sphinx"]["config"]["suppress_warnings"] = ["myst.xref_missing"]
     if repository:
         config["sphinx"]["config"]["html_theme_options"] |= _launcher(out / "launch", repository)
     paths.replace(staging / "_config.yml", yaml.safe_dump(config))
 
-    chosen = {path: values for path, values in notebooks.items() if not only or path.stem in only}
-    seconds = running.execute_all(chosen, staging / "notebooks")
+    staged = {path: planned[book / "notebooks" / path.name] for path in edition.chapters(staging)}
+    running.execute_all([(x, x, staged[x]) for x in staged if not only or x.stem in only])
     named = [x for values in planned.values() for x in parameters.items(values)]
     private = {Path.cwd(), Path.home(), *(Path(x).expanduser().resolve().parent for x in named)}
-    for path in seconds:
-        layout.strip_folders(path, private)
+    chapters = {path: _without_folders(nbformat.read(path, 4), private) for path in staged}
     generated = staging / "book" / "generated"
-    shown = {name: layout.without_folders(str(value), private) for name, value in given.items()}
-    pages.write(generated, list(notebooks), seconds, shown)
+    pages.write(generated, chapters, _without_folders(dict(given), private))
     paths.replace(generated / "source.txt", _source(generated))
-    slides = layout.slides(path for path in seconds if path.stem in LAB)
-    for path in seconds:
-        layout.for_site(path)
+    slides = edition.slides(chapters[path] for path in chapters if path.stem in LAB)
+    for path, notebook in chapters.items():
+        pages.for_site(notebook)
+        nbformat.write(notebook, path)
     site = _render(staging)
     paths.replace(site / "slides.html", slides)
     paths.replace(site / _LISTING, _listing(site))
     return site.rename(html) / "index.html"
+
+
+def _without_folders(value: Any, folders: Collection[Path]) -> Any:
+    """A notebook, or any other JSON value, in which no path starts with one of these folders."""
+    if isinstance(value, dict):
+        return type(value)({key: _without_folders(x, folders) for key, x in value.items()})
+    if isinstance(value, list):
+        return [_without_folders(each, folders) for each in value]
+    if isinstance(value, str):
+        for folder in sorted((each for each in folders if each.name), reverse=True):
+            value = re.sub(rf"(?<![\w/+]){re.escape(f'{folder}{os.sep}')}", "", value)
+    return value
 
 
 def _listing(folder: Path) -> str:
@@ -113,29 +128,18 @@ def _listing(folder: Path) -> str:
     return json.dumps({str(x.relative_to(folder)): paths.checksum(x) for x in sorted(files)})
 
 
-def _clear(html: Path) -> None:
-    """Delete an earlier site if it is just as it was built, and keep anything else."""
-    if (html / _LISTING).is_file() and (html / _LISTING).read_text() == _listing(html):
-        shutil.rmtree(html)
-    elif html.exists():
-        paths.keep(html)
-
-
-def _for_own_data(staging: Path) -> list[Path]:
-    """Cut a staged book down to what applies to a user's datasets, and return its chapters."""
-    applying = []
+def _for_own_data(staging: Path) -> None:
+    """Cut a staged book down to what applies to a user's datasets."""
     for path in edition.chapters(staging):
         notebook = nbformat.read(path, as_version=4)
-        if any(APPLIES in layout.tags(cell) for cell in notebook.cells):
-            notebook.cells = [cell for cell in notebook.cells if OURS not in layout.tags(cell)]
+        if any(APPLIES in tags(cell) for cell in notebook.cells):
+            notebook.cells = [cell for cell in notebook.cells if OURS not in tags(cell)]
             nbformat.write(notebook, path)
-            applying.append(path)
         else:
             path.unlink()
     shutil.copy(paths.HOME / "book" / "own" / "scorecard.md", staging / "book")
-    contents = pages.render("own_toc.yml", applying=[path.stem for path in applying])
-    paths.replace(staging / "_toc.yml", contents)
-    return applying
+    applying = [path.stem for path in edition.chapters(staging)]
+    paths.replace(staging / "_toc.yml", pages.render("own_toc.yml", applying=applying))
 
 
 def _launcher(folder: Path, repository: str) -> dict[str, Any]:
@@ -179,11 +183,11 @@ def fresh_summaries(notebooks: Mapping[Path, dict[str, Any]]) -> Iterator[Path]:
     """A work folder in which these notebooks have run, with every summary computed anew."""
     downloads = paths.work() / "sources"
     downloads.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         work = Path(folder)
         (work / "sources").symlink_to(downloads.resolve())
-        anew = {"BCARE_WORK": folder, table_store.IGNORE_SHIPPED: "summaries"}
-        running.execute_all(notebooks, work / "notebooks", anew)
+        runs = [(path, work / "notebooks" / path.name, each) for path, each in notebooks.items()]
+        running.execute_all(runs, {"BCARE_WORK": folder, table_store.IGNORE_SHIPPED: "summaries"})
         yield work
 
 
@@ -191,9 +195,10 @@ def record_summaries() -> None:
     """Replace the shipped summaries and claims with fresh ones. A failure changes nothing."""
     shipped = table_store.SHIPPED / "summaries"
     with fresh_summaries(plan(paths.HOME, {})) as work:
-        claims = pages.gathered(edition.chapters(work), CLAIMS_KEY)
+        chapters = {path: nbformat.read(path, 4) for path in edition.chapters(work)}
         shutil.rmtree(shipped)
         shutil.copytree(work / "tables" / "summaries", shipped, ignore=shutil.ignore_patterns(".*"))
+    claims = pages.gathered(chapters, CLAIMS_KEY)
     paths.replace(edition.CLAIMS, json.dumps(claims, indent=1, ensure_ascii=False) + "\n")
 
 

@@ -1,4 +1,4 @@
-"""Copies of the book: to edit, to hand to students, and to grade with nbgrader.
+"""The book away from its site: copies to edit, to hand out and to grade, and the lab's slides.
 
 The recorded tables stay in the package.
 """
@@ -6,16 +6,20 @@ The recorded tables stay in the package.
 import json
 import re
 import secrets
+from collections.abc import Iterable
+from importlib.resources import files
 from pathlib import Path
 
 import nbformat
+from nbconvert import SlidesExporter
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 import bcare
 from bcare import paths
-from bcare.builder import layout, pages
+from bcare.builder import pages
 from bcare.chapter import exercises
+from bcare.chapter.exercises import tags
 from bcare.errors import UserError
 
 # The default book's claims, for a scorecard that is read without a build.
@@ -47,7 +51,7 @@ def write(folder: Path, student: bool = False, archive: str = "") -> None:
     titles = {}
     for path in chapters(paths.HOME):
         notebook = exercises.for_students(path) if student else nbformat.read(path, as_version=4)
-        titles[path.name] = notebook.cells[0].source.partition("\n")[0].lstrip("# ")
+        titles[path.name] = _title(notebook)
         if archive:
             notebook.cells.insert(0, new_code_cell(_INSTALL.format(archive=archive), id="install"))
         _save(notebook, folder / "notebooks" / path.name)
@@ -58,7 +62,7 @@ def write(folder: Path, student: bool = False, archive: str = "") -> None:
             if path.is_file() and ".ipynb_checkpoints" not in path.parts:
                 with paths.writing(folder / path.relative_to(paths.HOME)) as draft:
                     draft.write_bytes(path.read_bytes())
-    _save(_explorer(), folder / "explorer.ipynb")
+    _save(nbformat.read(pages.TEMPLATES / "explorer.ipynb", 4), folder / "explorer.ipynb")
     readme = pages.render("README.md", version=bcare.__version__, student=student, titles=titles)
     paths.write(folder / "README.md", readme)
     if archive:
@@ -81,10 +85,7 @@ def write_course(folder: Path) -> list[str]:
 
 def _save(notebook: NotebookNode, path: Path) -> None:
     """Write a notebook that looks in JupyterLab as it does on the site."""
-    layout.collapse(notebook)
-    for cell in notebook.cells:
-        if cell.cell_type == "markdown":
-            cell.source = layout.cited(cell.source)
+    pages.collapse(notebook)
     paths.write(path, nbformat.writes(notebook) + "\n")
 
 
@@ -97,16 +98,45 @@ def _write_student_pages(folder: Path) -> None:
 
     wanted = [paths.HOME / "book" / f"{name}.md" for name in _FOR_STUDENTS]
     for path in [*wanted, *paths.HOME.glob("docs/*.md")]:
-        text = layout.cited(_GENERATED.sub(filled, path.read_text(encoding="utf-8")))
+        text = _GENERATED.sub(filled, path.read_text(encoding="utf-8"))
         paths.write(folder / path.relative_to(paths.HOME), text)
 
 
-def _explorer() -> NotebookNode:
-    """A notebook that shows the explorer, whose own page works only in the rendered book."""
-    words = "Run the cell below. [The explorer's page](book/explorer.md) has things to try."
-    cells = [
-        new_markdown_cell(f"# The explorer\n\n{words}", id="title"),
-        new_code_cell("from bcare.chapter import explorer\n\nexplorer.show()", id="explorer"),
-    ]
-    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
-    return new_notebook(cells=cells, metadata={"kernelspec": kernel})
+def _title(notebook: NotebookNode) -> str:
+    return notebook.cells[0].source.partition("\n")[0].lstrip("# ")
+
+
+def slides(executed: Iterable[NotebookNode]) -> str:
+    """A page of slides from executed chapters: each exercise, figure and cell tagged `slide`."""
+    start = {"slideshow": {"slide_type": "slide"}}
+    opening = (paths.HOME / "book" / "lab_opening.txt").read_text(encoding="utf-8")
+    cells = [new_markdown_cell(f"## Label these, alone\n\n{opening}", metadata=start)]
+    for notebook in executed:
+        heading = _title(notebook)
+        for solved, cell in exercises.pieces(notebook):
+            if cell.cell_type == "markdown":
+                heading = [heading, *re.findall(r"(?m)^##+ (.*)", cell.source)][-1]
+            if not solved and "hide-cell" not in tags(cell) and (shown := _on_slide(cell)):
+                words = _title(notebook) if pages.ANSWER in tags(cell) else heading
+                cells += [new_markdown_cell(f"## {words}", metadata=start), shown]
+    exporter = SlidesExporter(template_file=str(pages.TEMPLATES / "slides.html.j2"))
+    reveal = files("sphinx_revealjs") / "_static" / "revealjs" / "dist"
+    library = {kind: (reveal / f"reveal.{kind}").read_text("utf-8") for kind in ("css", "js")}
+    return exporter.from_notebook_node(new_notebook(cells=cells), {"library": library})[0]
+
+
+def _on_slide(cell: NotebookNode) -> NotebookNode | None:
+    """What a slide shows of a cell, if anything. Links go, since they lead to notebooks."""
+    if cell.cell_type == "markdown":
+        if asked := exercises.EXERCISE.search(cell.source):
+            text = exercises.plainly(asked[0])
+        elif "slide" in tags(cell):
+            text = re.sub(r"(?m)^##+ .*", "", cell.source)
+        else:
+            return None
+        return new_markdown_cell(re.sub(r"\[([^][]+)\]\([^)]+\)", r"\1", text))
+    if figures := [each for each in cell.outputs if "image/png" in each.get("data", {})]:
+        return new_code_cell(outputs=figures)
+    if "slide" in tags(cell):
+        return new_code_cell("" if cell.outputs else cell.source, outputs=cell.outputs)
+    return None

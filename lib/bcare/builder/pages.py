@@ -1,41 +1,36 @@
-"""The parts of the prose pages that are written at each build, as MyST files to include."""
+"""The site's pages: a chapter's layout, and the parts that the prose pages include."""
 
 import base64
 import json
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import nbformat
 import pandas as pd
 from myst_parser.mdit_to_docutils.base import default_slugify
+from nbformat import NotebookNode
+from nbformat.v4 import new_code_cell, new_markdown_cell
 
 from bcare import paths
-from bcare.builder import layout
 from bcare.builder.study_plan import PLAN
-from bcare.chapter import explorer, parameters
-from bcare.chapter.notebook import CLAIMS_KEY, FINDINGS_KEY, plain
+from bcare.chapter import parameters
+from bcare.chapter.exercises import is_beginning, tags
+from bcare.chapter.notebook import CLAIMS_KEY, FINDINGS_KEY, WIDTH_KEY, plain
 from bcare.experiment import table_store
 from bcare.inference import models
-from bcare.stance import large_verifier
 
+TEMPLATES = Path(__file__).parent / "templates"
+# On the cell whose outputs open the page.
+ANSWER = "answer"
+_HIDING = {"hide-input", "hide-cell", "remove-input", "remove-cell"}
 Entry = dict[str, str]
-
-
-def _by_claim(claims: Iterable[Entry]) -> list[list[Entry]]:
-    """Each claim's verdicts, one for each verifier, in the order of the book."""
-    found: dict[tuple[str, str], list[Entry]] = {}
-    for claim in claims:
-        found.setdefault((claim["chapter"], claim["statement"]), []).append(claim)
-    return list(found.values())
-
-
 _JINJA = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(layout.TEMPLATES), trim_blocks=True, keep_trailing_newline=True
+    loader=jinja2.FileSystemLoader(TEMPLATES), trim_blocks=True, keep_trailing_newline=True
 )
-_JINJA.filters |= {"plain": plain, "slug": default_slugify, "by_claim": _by_claim}
+_JINJA.filters |= {"plain": plain, "slug": default_slugify}
 
 
 def render(template: str, **values: Any) -> str:
@@ -43,77 +38,107 @@ def render(template: str, **values: Any) -> str:
     return _JINJA.get_template(f"{template}.j2").render(values)
 
 
-def write(
-    folder: Path, chapters: list[Path], seconds: Mapping[Path, float], given: Mapping[str, Any]
-) -> None:
-    """Write every generated part. `seconds` names the chapters that were run."""
+def for_site(notebook: NotebookNode) -> None:
+    """Put a chapter's answer first, and fold its set-up away."""
+    for name in ("papermill", "widgets"):  # these hold paths and texts
+        notebook.metadata.pop(name, None)
+    for cell in list(notebook.cells):
+        if "parameters" in tags(cell):
+            _fold(cell, "the parameters")
+        elif is_beginning(cell):
+            _fold(cell, "the imports")
+        elif ANSWER in tags(cell):
+            _fold(cell, "the code of the figure at the top")
+            title, _, notebook.cells[0].source = notebook.cells[0].source.partition("\n")
+            opening = new_code_cell("# From the Summary.", outputs=cell.outputs)
+            opening.metadata.tags, cell.outputs = ["remove-input", "opening"], []
+            notebook.cells[:0] = [new_markdown_cell(title), opening]
+    for cell in notebook.cells:
+        # MyST-NB reads a figure's alt text and width only from its cell.
+        if figures := [x.metadata for x in _outputs(cell) if WIDTH_KEY in x.metadata]:
+            cell.metadata.setdefault("mystnb", {})["image"] = {
+                "alt": " ".join(each["image/png"]["alt"] for each in figures),
+                "width": f"{max(each[WIDTH_KEY] for each in figures)}px",
+            }
+    collapse(notebook)
+
+
+def _fold(cell: NotebookNode, name: str) -> None:
+    cell.metadata["tags"] = sorted({*tags(cell), "hide-input"})
+    prompts = {"code_prompt_show": f"Show {name}", "code_prompt_hide": f"Hide {name}"}
+    cell.metadata["mystnb"] = prompts
+
+
+def collapse(notebook: NotebookNode) -> None:
+    """Have JupyterLab collapse the code that the site hides, but for the parameters."""
+    for cell in notebook.cells:
+        is_hidden = _HIDING & {*tags(cell)} or is_beginning(cell)
+        if is_hidden and cell.cell_type == "code" and "parameters" not in tags(cell):
+            cell.metadata["jupyter"] = {"source_hidden": True}
+
+
+def _outputs(cell: NotebookNode) -> list[NotebookNode]:
+    """What a cell displayed, as against what it printed."""
+    return [each for each in cell.get("outputs", []) if "data" in each]
+
+
+def gathered(chapters: Mapping[Path, NotebookNode], key: str) -> list[Entry]:
+    """The findings or claims that executed notebooks left, each with its `chapter`."""
+    return [
+        entry | {"chapter": path.stem}
+        for path, notebook in chapters.items()
+        for cell in notebook.cells
+        for output in _outputs(cell)
+        for entry in output.metadata.get(key, [])
+    ]
+
+
+def write(folder: Path, chapters: Mapping[Path, NotebookNode], given: Mapping[str, Any]) -> None:
+    """Write each part as a MyST file, whether or not its chapter was run."""
     parts = without_running(chapters, gathered(chapters, CLAIMS_KEY))
-    findings = gathered(chapters, FINDINGS_KEY)
-    for path in chapters:
-        number, link = path.stem.partition("_")[0], f"[chapter {_number(path)}]({_page(path)})"
-        said = [f"{x['text']} See {link}." for x in findings if x["chapter"] == path.stem]
-        parts[f"finding-{number}"] = " ".join(said)
-        parts |= _quotes(path, number, folder)
-    changed = ", ".join(f"`{name}` = {plain(value)}" for name, value in given.items())
-    opening = f"It was built with {changed or 'every default'}."
-    if skipped := len(chapters) - len(seconds):
-        opening += f" **{skipped} of its chapters were not run**, and show no results."
-    timings = {f"{{doc}}`/notebooks/{path.stem}`": f"{x:.0f}" for path, x in seconds.items()}
-    table = _markdown(pd.DataFrame(timings.items(), columns=["Chapter", "Seconds"]))
-    parts["build"] = f"{opening}\n\n{table}"
+    for path, notebook in chapters.items():
+        found = gathered({path: notebook}, FINDINGS_KEY)
+        said = [f"{each['text']} See {_link(path, 'chapter ')}." for each in found]
+        parts[f"finding-{path.stem.partition('_')[0]}"] = " ".join(said)
+        for cell in notebook.cells:
+            for name in re.findall(r"\bquote-(\S+)", " ".join(tags(cell))):
+                quoted = [_quoted(each, folder / f"{name}.png") for each in _outputs(cell)]
+                parts[name] = "\n\n".join(quoted)
     parts["findings"] = "\n\n".join(x for name, x in parts.items() if name.startswith("finding-"))
-    parts["explorer"] = explorer.element(gathered(chapters, explorer.KEY))
+    parts["build"] = _build(chapters, given)
     for name, text in parts.items():
         paths.replace(folder / f"{name}.txt", text + "\n")
+
+
+def _build(chapters: Mapping[Path, NotebookNode], given: Mapping[str, Any]) -> str:
+    """The parameters of this build, and the seconds that each chapter took."""
+    changed = ", ".join(f"`{name}` = {plain(value)}" for name, value in given.items())
+    opening = f"It was built with {changed or 'every default'}."
+    timings = [
+        (f"{{doc}}`/notebooks/{path.stem}`", f"{notebook.metadata.papermill.duration:.0f}")
+        for path, notebook in chapters.items()
+        if "papermill" in notebook.metadata
+    ]
+    if skipped := len(chapters) - len(timings):
+        opening += f" **{skipped} of its chapters were not run**, and show no results."
+    return f"{opening}\n\n{_markdown(timings, ['Chapter', 'Seconds'])}"
 
 
 def without_running(chapters: Iterable[Path], claims: list[Entry]) -> dict[str, str]:
     """The parts that need only the chapters' sources, their claims and the recorded tables."""
     scorecard: Any = _JINJA.get_template("scorecard.md.j2").module
+    parts = {"glance": scorecard.opening(claims), "parameters": _parameters(chapters)}
     kinds = {"": "B-CARE", "_competent": "competent", "_cue": "CUE", "_ours": "ours"}
-    tables = {
-        f"scorecard{suffix}": scorecard.table([x for x in claims if x["whose"] == whose])
-        for suffix, whose in kinds.items()
+    for suffix, whose in kinds.items():
+        parts[f"scorecard{suffix}"] = scorecard.table([x for x in claims if x["whose"] == whose])
+    rows = {
+        x.name: (f"`{x.name}`", f"{table_store.covered(x.name):,}", f"{x.rows:,}") for x in PLAN
     }
-    return {
-        **tables,
-        "glance": scorecard.opening(claims),
-        "provenance": large_verifier.PROVENANCE,
-        "parameters": _markdown(_parameters(chapters)),
-        "coverage": _markdown(_coverage()),
-        "tables": _costs(),
-    }
+    parts["coverage"] = _markdown(rows.values(), ["Part", "Rows per dataset recorded", "Planned"])
+    return parts | {"tables": _costs()}
 
 
-def gathered(notebooks: Iterable[Path], key: str) -> list[Entry]:
-    """The findings, claims or queues that executed notebooks left, each with its `chapter`."""
-    return [
-        entry | {"chapter": path.stem}
-        for path in notebooks
-        for cell in json.loads(path.read_bytes())["cells"]
-        for output in cell.get("outputs", [])
-        for entry in output.get("metadata", {}).get(key, [])
-    ]
-
-
-def _quotes(chapter: Path, number: str, folder: Path) -> dict[str, str]:
-    """The outputs of each cell tagged `quote-NAME`, and of the answer, for a prose page."""
-    found = {}
-    for cell in nbformat.read(chapter, as_version=4).cells:
-        outputs = [each for each in cell.get("outputs", []) if "data" in each]
-        for tag in layout.tags(cell):
-            if tag == layout.ANSWER:
-                found[f"answer-{number}"] = outputs
-                found[f"figure-{number}"] = [x for x in outputs if "image/png" in x.data]
-            elif tag.startswith("quote-"):
-                found[tag.removeprefix("quote-")] = outputs
-    return {
-        name: "\n\n".join(_quoted(each, folder / f"{name}.png") for each in outputs)
-        for name, outputs in found.items()
-    }
-
-
-def _quoted(output: nbformat.NotebookNode, picture: Path) -> str:
+def _quoted(output: NotebookNode, picture: Path) -> str:
     if "image/png" in output.data:
         with paths.drafting(picture) as draft:
             draft.write_bytes(base64.b64decode(output.data["image/png"]))
@@ -125,19 +150,16 @@ def _quoted(output: nbformat.NotebookNode, picture: Path) -> str:
     return re.sub(r"\]\((?=\w+\.ipynb)", "](../notebooks/", output.data.get("text/markdown", ""))
 
 
-def _markdown(frame: pd.DataFrame) -> str:
-    return frame.to_markdown(index=False, disable_numparse=True)
+def _markdown(rows: Iterable[Any], headings: list[str]) -> str:
+    return pd.DataFrame(rows, columns=headings).to_markdown(index=False, disable_numparse=True)
 
 
-def _number(chapter: Path) -> str:
-    return plain(chapter.stem.partition("_")[0].removeprefix("0"))
+def _link(chapter: Path, word: str = "") -> str:
+    number = plain(chapter.stem.partition("_")[0].removeprefix("0"))
+    return f"[{word}{number}](../notebooks/{chapter.name})"
 
 
-def _page(chapter: Path) -> str:
-    return f"../notebooks/{chapter.name}"
-
-
-def _parameters(notebooks: Iterable[Path]) -> pd.DataFrame:
+def _parameters(notebooks: Iterable[Path]) -> str:
     """A row for each parameter's default and comment, with the chapters that share them."""
     chapters: dict[tuple[str, str, str], list[str]] = {}
     for path in notebooks:
@@ -146,42 +168,30 @@ def _parameters(notebooks: Iterable[Path]) -> pd.DataFrame:
         for name, default in parameters.assigned(source).items():
             shown = ", ".join(map(str, default)) if isinstance(default, list) else default
             key = (f"`{name}`", plain(shown) or "(empty)", plain(comments[name]))
-            chapters.setdefault(key, []).append(f"[{_number(path)}]({_page(path)})")
+            chapters.setdefault(key, []).append(_link(path))
     rows = sorted((*key, ", ".join(links)) for key, links in chapters.items())
-    return pd.DataFrame(rows, columns=["Parameter", "Default", "Meaning", "Chapters"])
-
-
-def _coverage() -> pd.DataFrame:
-    rows = {
-        x.name: (f"`{x.name}`", f"{table_store.covered(x.name):,}", f"{x.rows:,}") for x in PLAN
-    }
-    return pd.DataFrame(rows.values(), columns=["Part", "Rows per dataset recorded", "Planned"])
+    return _markdown(rows, ["Parameter", "Default", "Meaning", "Chapters"])
 
 
 def _costs() -> str:
     """What each stage and model cost to record, and on what, from the tables' manifests."""
-    runs, hardware, libraries = [], set[str](), set[str]()
-    for path in sorted(table_store.SHIPPED.glob("*/*.json")):
+    costs: dict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
+    hardware, libraries = set[str](), set[str]()
+    for path in table_store.SHIPPED.glob("*/*.json"):
         manifest = json.loads(path.read_bytes())
-        spec = manifest.get("spec", {})
+        spec, stage = manifest.get("spec", {}), path.parent.name.replace("_", " ")
+        model, revision = models.short_name(spec.get("model") or "–"), spec.get("revision") or "–"
         for run in manifest.get("runs", []):
+            costs[stage, model, revision[:7], manifest["precision"] or "–"].update(run["cost"])
             hardware.add(run["setting"]["hardware"])
             libraries.update(map(" ".join, run["setting"].get("libraries", {}).items()))
-            runs.append(
-                {
-                    "Stage": path.parent.name.replace("_", " "),
-                    "Model": models.short_name(spec.get("model") or "–"),
-                    "Revision": (spec.get("revision") or "–")[:7],
-                    "Precision": manifest.get("precision") or "–",
-                    "Rows": run["cost"].get("rows", 0),
-                    "Calls": run["cost"].get("calls", 0),
-                    "Minutes": run["cost"].get("seconds", 0) / 60,
-                }
-            )
-    sums = pd.DataFrame(runs).groupby(["Stage", "Model", "Revision", "Precision"]).sum()
-    shown = sums.map("{:,.0f}".format).assign(Minutes=sums["Minutes"].map("{:,.1f}".format))
+    rows = [
+        (*key, f"{cost['rows']:,}", f"{cost['calls']:,}", f"{cost['seconds'] / 60:,.1f}")
+        for key, cost in sorted(costs.items())
+    ]
+    headings = ["Stage", "Model", "Revision", "Precision", "Rows", "Calls", "Minutes"]
     return (
-        f"{_markdown(shown.reset_index())}\n\n"
+        f"{_markdown(rows, headings)}\n\n"
         f"- Hardware: {plain('; '.join(sorted(hardware)))}.\n"
         f"- Libraries: {plain('; '.join(sorted(libraries)))}."
     )

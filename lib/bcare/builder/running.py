@@ -1,16 +1,13 @@
-"""Notebooks run through papermill, alone, side by side, or over a grid of parameters."""
+"""Notebooks run through papermill, side by side or over a grid of parameters."""
 
 import itertools
 import multiprocessing
 import os
-import shutil
 import signal
 import sys
+import tempfile
 import threading
-import time
-from collections.abc import Mapping, Sequence
-from concurrent import futures
-from multiprocessing import connection
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,74 +24,27 @@ from bcare.inference.cache import digest
 
 # Chapters run at once. Each kernel takes a few hundred megabytes.
 JOBS = min(os.cpu_count() or 1, 6)
+# A notebook, the path of its result, and its parameters.
+Run = tuple[Path, Path, dict[str, Any]]
 
 
-def execute(notebook: Path, result: Path, values: dict[str, Any]) -> float:
-    """Run a notebook, in the current folder, and return the seconds that it took."""
-    start = time.perf_counter()
-    print(f"Running {notebook.stem}\n", end="", file=sys.stderr)  # one write, among several writers
-    result.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        papermill.execute_notebook(
-            notebook, result, values, progress_bar=False, request_save_on_cell_execute=False,
-            stderr_file=sys.stderr, extra_arguments=["--log-level=CRITICAL"],
-        )  # fmt: skip
-    except papermill.PapermillExecutionError as error:
-        reason = (
-            error.evalue
-            if error.ename == "UserError"
-            else f"{error.ename}: {error.evalue} (see {result})"
-        )
-        raise UserError(f"{notebook.stem} failed: {reason}") from error
-    except DeadKernelError as error:
-        raise UserError(f"{notebook.stem} failed: its kernel died; memory may be short.") from error
-    return time.perf_counter() - start
+def execute_all(runs: Iterable[Run], variables: Mapping[str, str] = {}) -> None:
+    """Run `JOBS` notebooks at a time, in the current folder, with these environment variables.
 
-
-def execute_all(
-    notebooks: Mapping[Path, dict[str, Any]],
-    folder: Path,
-    variables: Mapping[str, str] | None = None,
-    jobs: int = JOBS,
-    done: Path | None = None,
-) -> dict[Path, float]:
-    """Run `jobs` notebooks at a time into `folder`, and return the seconds that each result took.
-
-    Once one has failed no other starts. `variables` are set in their environment. With `done`,
-    each result moves to that folder once it is whole.
+    The first failure, or Ctrl-C, ends the other runs. A result appears only once it is whole.
     """
-    folder.mkdir(parents=True, exist_ok=True)
-    # NumPy's idle threads spin, and would take the cores from the other chapters.
-    environment = {
-        calls.TURN: str(folder.resolve() / ".turn"),
-        "OPENBLAS_NUM_THREADS": "1",
-        **(variables or {}),
-    }
-    runs: dict[Path, futures.Future[float]] = {}
-    stop, order_stop = multiprocessing.Pipe(duplex=False)
-    pool = futures.ProcessPoolExecutor(jobs, initializer=_enter, initargs=(environment, stop))
-    try:
-        for path, values in notebooks.items():
-            running = [run for run in runs.values() if not run.done()]
-            if len(running) == jobs:
-                futures.wait(running, return_when=futures.FIRST_COMPLETED)
-            if any(run.done() and run.exception() for run in runs.values()):
-                break
-            runs[folder / path.name] = pool.submit(_work, path, folder / path.name, values, done)
-        futures.wait(runs.values())
-    except BaseException:  # nbclient would wait for ever on a kernel that Ctrl-C has ended
-        order_stop.send(None)
-        raise
-    finally:
-        pool.shutdown()
-    return {result: run.result() for result, run in runs.items()}
+    with tempfile.TemporaryDirectory() as folder:
+        # NumPy's idle threads spin, and would take the cores from the other chapters.
+        environment = {calls.TURN: f"{folder}/turn", "OPENBLAS_NUM_THREADS": "1", **variables}
+        with multiprocessing.Pool(JOBS, _enter, [environment]) as pool:
+            list(pool.imap_unordered(_execute, runs))
 
 
-def _enter(environment: dict[str, str], stop: Any) -> None:
-    """Set up a worker, which ends when the builder says `stop` or dies. Its kernel follows it."""
+def _enter(environment: dict[str, str]) -> None:
+    """Set up a worker, which ends even if the builder is killed. Its kernel follows it."""
 
     def follow() -> None:
-        connection.wait([stop, multiprocessing.parent_process().sentinel])  # type: ignore[union-attr]
+        multiprocessing.parent_process().join()  # type: ignore[union-attr]
         os._exit(1)
 
     os.environ.update(environment)
@@ -102,15 +52,24 @@ def _enter(environment: dict[str, str], stop: Any) -> None:
     threading.Thread(target=follow, daemon=True).start()
 
 
-def _work(notebook: Path, result: Path, values: dict[str, Any], done: Path | None) -> float:
+def _execute(run: Run) -> None:
+    notebook, result, values = run
+    print(f"Running {notebook.stem}\n", end="", file=sys.stderr)  # one write, among several writers
+    result.parent.mkdir(parents=True, exist_ok=True)
+    draft = result.with_suffix(".unfinished.ipynb")
     try:
-        seconds = execute(notebook, result, values)
-        if done:
-            done.mkdir(parents=True, exist_ok=True)
-            result.replace(done / result.name)
-        return seconds
-    finally:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # nbclient undoes it
+        papermill.execute_notebook(
+            notebook, draft, values, progress_bar=False, request_save_on_cell_execute=False,
+            stderr_file=sys.stderr, extra_arguments=["--log-level=CRITICAL"],
+        )  # fmt: skip
+    except papermill.PapermillExecutionError as error:
+        reason = f"{error.ename}: {error.evalue} (see {draft})"
+        if error.ename == "UserError":
+            reason = error.evalue
+        raise UserError(f"{notebook.stem} failed: {reason}") from error
+    except DeadKernelError as error:
+        raise UserError(f"{notebook.stem} failed: its kernel died; memory may be short.") from error
+    draft.replace(result)
 
 
 def sweep(
@@ -124,20 +83,16 @@ def sweep(
     for values in itertools.product(*grid.values()):
         point = dict(zip(grid, values, strict=True))
         given = parameters.resolve(declared, {**fixed, **point})
-        files = [paths.checksum(path) for path in parameters.files(given)]
-        name = digest([paths.checksum(notebook), given, files])[:10]
-        points[name] = point
-        if not (out / "runs" / f"{name}.ipynb").is_file():
-            given |= parameters.resolve(declared, {"export": str(out / "runs" / name)})
-            waiting[out / ".running" / f"{name}.ipynb"] = given
-    for path in waiting:
-        paths.replace(path, notebook.read_text(encoding="utf-8"))
-    execute_all(waiting, out / ".running", done=out / "runs")
-    shutil.rmtree(out / ".running")
+        files = list(parameters.checksums(given).values())
+        exports = out / "runs" / digest([paths.checksum(notebook), given, files])[:10]
+        points[exports], result = point, exports.with_suffix(".ipynb")
+        if not result.is_file():
+            waiting[result] = given | parameters.resolve(declared, {"export": str(exports)})
+    execute_all([(notebook, result, given) for result, given in waiting.items()])
     found = [
         _tidy(path).assign(**point)[[*point, "table", "row", "column", "value"]]
-        for name, point in points.items()
-        for path in sorted((out / "runs" / name).glob("*/*.csv"))
+        for exports, point in points.items()
+        for path in sorted(exports.glob("*/*.csv"))
     ]
     tables.write(pd.concat(found), out / "results.csv")
     return out / "results.csv"

@@ -1,30 +1,27 @@
-"""What a chapter puts on the page: computed sentences, tables, figures, claims and provenance."""
+"""What a chapter puts on its page and in its exports: sentences, tables, figures and claims."""
 
-import contextlib
-import functools
 import io
 import json
 import math
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, astuple, dataclass, replace
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
-import numpy as np
 import pandas as pd
 from IPython import get_ipython
 from IPython.display import HTML, Image, Markdown, display
 from matplotlib.text import Text
 
-from bcare import compare, paths, plots, stats
+from bcare import paths, plots, stats, versioned
 from bcare.chapter import parameters
-from bcare.chapter.export import Export
-from bcare.errors import UserError
-from bcare.experiment import datasets, own
+from bcare.experiment import datasets, own, table_store
 from bcare.experiment.study import KEY, Study
+from bcare.files import tables
 from bcare.inference import models
 
 CLAIMS_KEY, FINDINGS_KEY = "bcare_claims", "bcare_findings"
@@ -32,23 +29,49 @@ CLAIMS_KEY, FINDINGS_KEY = "bcare_claims", "bcare_findings"
 WIDTH_KEY, LEGIBLE = "bcare_legible_width", 9
 _VERIFIERS = {models.short_name(name): word for name, word in parameters.VERIFIERS.items()}
 _VERIFIERS[own.NAME] = "your file's evidence"
-# How a chapter words a verdict on a difference, as in "the hybrid is clearly above both".
-STANDINGS = {
-    "holds": "clearly above",
-    "does not hold": "clearly below",
-    "inconclusive": "neither clearly above nor below",
+_ORIGINS = {
+    "recorded": "Loaded from the recorded tables",
+    "earlier": "Loaded from an earlier run on this machine",
+    "computed": "Computed in this run",
 }
-_VERIFYING = ("evidence", "profiles", "adapted")
-_DPI = 170
 _OWN_DATA = (
     "**This run is on your own data.** Every computed figure is of your file, unless it is marked "
     "as the paper's, as a simulation or as the worked example."
 )
-_SIGNED_ZERO = re.compile(r"(?<![\w.%-])[+-](?=0(?:\.0+)?(?!\.?\w))")
-_NUMERIC_CELL = re.compile(r"(?<=>)[-+\d.,%\[\] ]+(?=</td>)")
+_EXPORTED = re.compile(r"(table|figure|claims)-\d+(-\d+)?\.(csv|tex|pdf)")
+EXPORT_FORMAT = 1
 
 
-_export: list[Export] = []
+class Export:
+    """Writes into `folder`, in place of an earlier run's files. One that was edited is kept.
+
+    A file is numbered after its cell's place among the chapter's `cells` that show such a thing,
+    so other parameters never give its name to another result.
+    """
+
+    def __init__(self, folder: Path, cells: Sequence[str], values: Mapping[str, Any]) -> None:
+        self._folder, self._cells = folder, list(cells)
+        self._seen = Counter[tuple[str, int]]()
+        for path in folder.glob("*"):
+            if _EXPORTED.fullmatch(path.name) and paths.is_ours(path):
+                path.unlink()
+        files = parameters.checksums(values)
+        made = {"parameters": values, "files": files, **table_store.run(None)["setting"]}
+        paths.write(folder / "run.json", versioned.dumps(EXPORT_FORMAT, made))
+
+    def path(self, kind: str) -> Path:
+        """Where the running cell's next table, figure or claims go, without a suffix."""
+        history = get_ipython().user_ns["In"]
+        if (cell := history[-1].strip()) not in self._cells:  # a reader's own, or an edited one
+            self._cells.append(cell)
+        earlier = self._cells[: self._cells.index(cell)]
+        name = f"{kind}-{1 + sum(f'notebook.{kind}(' in each for each in earlier):02}"
+        self._seen[name, len(history)] += 1
+        count = self._seen[name, len(history)]
+        return self._folder / (f"{name}-{count}" if count > 1 else name)
+
+
+_export: Export | None = None
 
 
 def begin(chapter: str = "") -> None:
@@ -57,6 +80,7 @@ def begin(chapter: str = "") -> None:
     Call it in the first code cell after the parameters. With the name of one of the book's
     chapters, the parameters cell may assign no name that the book's own does not.
     """
+    global _export
     namespace, path = get_ipython().user_ns, paths.HOME / "notebooks" / f"{chapter}.ipynb"
     cells = json.loads(path.read_bytes())["cells"] if path.is_file() else []
     code = ["".join(cell["source"]).strip() for cell in cells if cell["cell_type"] == "code"]
@@ -66,22 +90,10 @@ def begin(chapter: str = "") -> None:
         say(_OWN_DATA)
     if values.get("budget") == 1 and isinstance(values["budget"], int):
         say('**`budget = 1` is taken as one row.** For every row, write `1.0` or `"100%"`.')
-    _export.clear()
-    if values.get("export"):
-        _export.append(Export(Path(str(values["export"])).expanduser() / chapter, code, values))
+    folder = values.get("export")
+    _export = Export(Path(str(folder)).expanduser() / chapter, code, values) if folder else None
     warnings.filterwarnings("ignore", "IProgress not found")
     plots.set_style()
-
-
-@contextlib.contextmanager
-def advising(parameter_of: Mapping[str, str]) -> Iterator[None]:
-    """Where a refusal advises one of these command-line flags, name the parameter for it too."""
-    try:
-        yield
-    except UserError as error:
-        named = [f"{name} for {flag}" for flag, name in parameter_of.items() if flag in str(error)]
-        hint = f" In this notebook, set the parameter {listed(named)}." if named else ""
-        raise UserError(f"{error}{hint}") from None
 
 
 def share(budget: float, study: Study) -> float:
@@ -92,11 +104,6 @@ def share(budget: float, study: Study) -> float:
 def counted(count: float, noun: str, plural: str = "") -> str:
     """A count with its noun: "1 row", "1,200 rows", or with a `plural`, "3 classes"."""
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
-
-
-def standing(verdict: str | stats.Interval) -> str:
-    """The `STANDINGS` words for a verdict, or for a difference."""
-    return STANDINGS[verdict if isinstance(verdict, str) else compare.verdict(verdict)]
 
 
 def say(markdown: str, finding: str = "") -> None:
@@ -136,49 +143,67 @@ def table(
     One format serves for every column. Give an `Interval` as it is, so that an export is exact.
     An index with no name is left out.
     """
-    for export in _export:
-        export.table(frame, _styled(frame, formats, na, "latex"))
-    page = (
-        _styled(frame, formats, na, "html")
-        .set_table_attributes('class="dataframe tex2jax_ignore mathjax_ignore"')
-        .to_html()
-    )
-    display(HTML(_NUMERIC_CELL.sub(lambda cell: _SIGNED_ZERO.sub("", cell[0]), page)))
+    forms = dict.fromkeys(frame, formats) if isinstance(formats, str) else formats or {}
+    texts = frame.astype(object).apply(lambda x: x.map(_cell, form=forms.get(x.name), na=na))
+    display(_table(frame, texts, "table"))
 
 
-def _styled(
-    frame: pd.DataFrame, formats: Mapping[str, str] | str | None, na: str, escape: str
-) -> Any:
-    is_named, is_flat = any(frame.index.names), frame.index.nlevels == frame.columns.nlevels == 1
-    if is_named and is_flat:  # so that the index's name shares the heading row
-        frame = frame.rename_axis(index=None, columns=frame.index.name)
+def _cell(value: Any, form: str | None, na: str) -> str:
+    if isinstance(value, str):
+        return value
+    if pd.isna(value) is True:
+        return na
+    if form is None and isinstance(value, float | stats.Interval):
+        form = "{:,.3f}"
+    elif form is None:
+        form = "{:,}" if pd.api.types.is_integer(value) else "{}"
+    return re.sub(r"^[+-](?=[0.%]+$)", "", form.format(value))  # zero has no sign
 
-    def shown(value: Any, form: str | None) -> str:
-        if form is None and isinstance(value, float | stats.Interval):
-            form = "{:,.3f}"
-        elif form is None:
-            is_count = isinstance(value, int | np.integer) and not isinstance(value, bool)
-            form = "{:,}" if is_count else "{}"
-        text = value if isinstance(value, str) else form.format(value)
-        return text.replace("%", r"\%") if escape == "latex" and text is not value else text
 
-    formats = dict.fromkeys(frame, formats) if isinstance(formats, str) else formats
-    forms = {name: functools.partial(shown, form=(formats or {}).get(name)) for name in frame}
-    style = frame.style.format(forms, na_rep=na, escape=escape)
-    style = style.format_index(escape=escape).format_index(escape=escape, axis=1)
-    style = style.format_index_names(escape=escape).format_index_names(escape=escape, axis=1)
+def _table(frame: pd.DataFrame, texts: pd.DataFrame, kind: str) -> HTML:
+    """A frame's `texts` as HTML. An export gets them as LaTeX, and the frame itself as CSV."""
+    if _export:
+        path = _export.path(kind)
+        tables.write(_exact(frame), path.with_suffix(".csv"))
+        paths.write(path.with_suffix(".tex"), _styled(texts, "latex").to_latex(hrules=True))
+    classes = 'class="dataframe tex2jax_ignore mathjax_ignore"'
+    return HTML(_styled(texts, "html").to_html(table_attributes=classes))
+
+
+def _styled(texts: pd.DataFrame, escape: str) -> Any:
+    is_named = any(texts.index.names)
+    if is_named and texts.index.nlevels == texts.columns.nlevels == 1:
+        texts = texts.rename_axis(index=None, columns=texts.index.name)  # one row of headings
+    style = texts.style.format(escape=escape)
+    for axis in ("index", "columns"):
+        style.format_index(escape=escape, axis=axis).format_index_names(escape=escape, axis=axis)
     return style if is_named else style.hide()
+
+
+def _exact(frame: pd.DataFrame) -> pd.DataFrame:
+    """A frame with one row of headings, no index, and an interval as three columns."""
+    flat = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+    found = {}
+    for name, cells in flat.items():
+        heading = ": ".join(map(str, name)).strip(": ") if isinstance(name, tuple) else name
+        ends = pd.DataFrame(
+            asdict(x) if isinstance(x, stats.Interval) else {"estimate": x} for x in cells
+        )
+        found[heading] = ends.get("estimate")
+        found |= {f"{heading}, {end}": ends[end] for end in ("low", "high") if end in ends}
+    return pd.DataFrame(found)
 
 
 def figure(alt: str) -> None:
     """Show the current figure, with a description for readers who cannot see it."""
-    for export in _export:
-        export.figure()
+    if _export:  # with TrueType fonts, since publishers refuse Type 3
+        path = _export.path("figure").with_suffix(".pdf")
+        with plt.rc_context({"pdf.fonttype": 42}), paths.writing(path) as draft:
+            plt.savefig(draft, format="pdf", bbox_inches="tight")
     picture = io.BytesIO()
-    plt.savefig(picture, format="png", dpi=_DPI, bbox_inches="tight", facecolor="white")
-    texts = [x for x in plt.gcf().findobj(Text) if x.get_visible() and x.get_text()]
-    smallest = min((x.get_fontsize() for x in texts), default=12) * _DPI / 72
-    width = plt.imread(io.BytesIO(picture.getvalue())).shape[1] * LEGIBLE / smallest
+    plt.savefig(picture, format="png", dpi=170, bbox_inches="tight", facecolor="white")
+    sizes = [x.get_fontsize() for x in plt.gcf().findobj(Text) if x.get_visible() and x.get_text()]
+    width = 72 * plt.gcf().get_figwidth() * LEGIBLE / min(sizes, default=12)
     plt.close()
     display(Image(picture.getvalue(), alt=alt), metadata={WIDTH_KEY: math.ceil(width)})
 
@@ -207,59 +232,40 @@ def claims(found: Sequence[Claim], source: str = "Verifier", whose: str = "B-CAR
 
     `whose` is "B-CARE", "competent", "CUE" or "ours": the scorecard has a table for each.
     """
+    entries = [asdict(x) | {"verifier": named(x.verifier), "whose": whose} for x in found]
     has_target = any(each.paper.startswith("Our") for each in found)
-    if source == "Verifier":
-        found = [replace(each, verifier=named(each.verifier)) for each in found]
-    entries = [asdict(each) | {"whose": whose} for each in found]
     against = "The paper, or our target" if has_target else "The paper"
-    headings = ["Claim", against, source, "Ours", "Verdict", "Rows"]
-    said = [replace(x, verdict=": ".join(filter(None, [x.verdict, x.direction]))) for x in found]
-    frame = pd.DataFrame([astuple(each)[: len(headings)] for each in said], columns=headings)
-    for export in _export:
-        export.table(frame, _styled(frame, None, "", "latex"), "claims")
-    page = frame.to_html(index=False, border=0)
-    display(HTML(page), metadata={CLAIMS_KEY: entries})
+    rows = []
+    for x in found:
+        verdict = f"{x.verdict}: {x.direction}" if x.direction else x.verdict
+        rows.append([x.statement, x.paper, named(x.verifier), x.ours, verdict, x.rows])
+    frame = pd.DataFrame(rows, columns=["Claim", against, source, "Ours", "Verdict", "Rows"])
+    display(_table(frame, frame, "claims"), metadata={CLAIMS_KEY: entries})
 
 
 def extent(study: Study) -> str:
     """A sentence on how many of the datasets' rows the study covers."""
-    covered, whole = len(study.rows()), len(study.but(limit="all").rows())
+    rows, whole = study.rows()[KEY], len(study.but(limit="all").rows())
+    covered = sum(key not in study.left_out for key in rows.itertuples(index=False))
     names = listed(
         plain(datasets.title(x)) if own.is_file(x) else datasets.title(x) for x in study.datasets
     )
-    if lost := sum(key in study.left_out for key in study.rows()[KEY].itertuples(False, None)):
-        return (
-            f"**These results cover {covered - lost:,} of the {whole:,} {study.split} examples** "
-            f"of {names}: {counted(lost, 'example')} that a base model did not predict had to be "
-            "left out."
-        )
+    examples = f"{whole:,} {study.split} examples"
     if covered == whole:
-        return f"These results cover all {whole:,} {study.split} examples of {names}."
+        return f"These results cover all {examples} of {names}."
     reason = "are recorded" if study.limit == "recorded" else "were asked for"
-    return (
-        f"**These results cover {covered:,} of the {whole:,} {study.split} examples** of {names}: "
-        f"the rows that {reason}, drawn at random from each target in turn."
-    )
+    which = f"the rows that {reason}, drawn at random from each target in turn"
+    if lost := len(rows) - covered:
+        which = f"{counted(lost, 'example')} that a base model did not predict had to be left out"
+    return f"**These results cover {covered:,} of the {examples}** of {names}: {which}."
 
 
 def provenance(study: Study, large: bool = False) -> None:
     """Say which tables were loaded and which computed. `large` adds the large verifier."""
-    origins = {
-        "recorded": "Loaded from the recorded tables",
-        "earlier": "Loaded from an earlier run on this machine",
-        "computed": "Computed in this run",
-    }
     lines = []
-    for origin, opening in origins.items():
-        stages: dict[str, set[str]] = {}
-        for spec in (use.spec for use in study.uses if getattr(use, origin)):
-            detail = models.short_name(spec["model"]) if "model" in spec else spec.get("name", "")
-            detail = named(detail) if spec["stage"].endswith(_VERIFYING) else detail
-            stages.setdefault(spec["stage"], set()).add(plain(detail.replace("_", " ")))
-        found = [
-            f"{stage} ({listed(sorted(d))})" if any(d) else stage for stage, d in stages.items()
-        ]
-        lines += [f"{opening}: {'; '.join(found)}."] if found else []
+    for origin, opening in _ORIGINS.items():
+        if found := {_made_by(use.spec) for use in study.uses if getattr(use, origin)}:
+            lines.append(f"{opening}: {plain('; '.join(sorted(found)))}.")
     latest = {str(use.spec): use for use in study.uses}.values()
     if lost := len(study.left_out):
         lines.append(f"**Left out for lack of a prediction: {counted(lost, 'example')}.**")
@@ -275,3 +281,8 @@ def provenance(study: Study, large: bool = False) -> None:
     body = "\n\n".join(lines or ["No stored table was needed."])
     kind = "warning" if lost or failed else "note dropdown"
     say(f":::{{admonition}} Where these numbers come from\n:class: {kind}\n\n{body}\n:::")
+
+
+def _made_by(spec: Mapping[str, Any]) -> str:
+    stage = spec["stage"].replace("_", " ")
+    return f"{stage} by {models.short_name(spec['model'])}" if "model" in spec else stage

@@ -1,6 +1,7 @@
 """A notebook's parameters: which it declares, and what the values typed for them mean."""
 
 import ast
+import contextlib
 import itertools
 import json
 import re
@@ -14,8 +15,7 @@ import yaml
 from bcare import paths
 from bcare.errors import UserError
 from bcare.experiment import datasets, own
-from bcare.files.typed import amount, listed
-from bcare.files.typed import check_names as check_names
+from bcare.files.typed import amount, check_names, listed
 from bcare.inference import adapters, models
 from bcare.stance import own_results
 
@@ -26,6 +26,7 @@ VERIFIERS = {
     "google/flan-t5-large": "laptop verifier",
     "large": "large verifier",
 }
+_KINDS = {bool: "true or false", int: "a whole number from 0 to 4 billion", float: "a number"}
 _ASSIGNED = re.compile(r"^(\w+) *= *[^=]", re.MULTILINE)
 _NAMES_MODELS = re.compile(r"(model|verifier|judge|encoder)s?$")
 
@@ -52,44 +53,38 @@ def assigned(source: str) -> dict[str, Any]:
 
 
 def comments(source: str) -> dict[str, str]:
-    """Each parameter's comment: the one that ends its line, or else those just above it."""
-    lines, found, start = source.splitlines(), {}, 0
-    for statement in ast.parse(source).body:
-        end = statement.end_lineno or statement.lineno
-        beside = lines[end - 1].encode()[statement.end_col_offset :].decode().strip()
-        said = [beside] if beside else lines[start : statement.lineno - 1]
-        for name in assigned(ast.unparse(statement)):
-            found[name] = " ".join(line.strip("# ") for line in said).strip()
-        start = end
-    return found
+    """Each parameter's comments, from just above it and from beside it."""
+    blocks = re.findall(r"(?m)((?:^#.*\n)*^(\w+) *=.*(?:\n[] ].*)*)", source)
+    return {name: " ".join(re.findall(r"(?:^|\s)# (.*)", block)) for block, name in blocks}
 
 
 def typed(name: str, value: Any, default: Any) -> Any:
-    """A value as its default's type demands, since `-p` passes lists and `true` as text."""
+    """A value as its default's type demands, since `-p` may pass any of them as text."""
     if default in ["recorded", "auto"]:  # a number of rows, or a word
         return int(value) if str(value).isdecimal() else value
-    if value is None and default is not None:
+    if str(value) == "None" and default is not None:
         raise UserError(f"The parameter {name} has no value: give it one, or leave it out.")
     if name == "budget":
         return amount(value)
     if isinstance(default, list):
         values = listed(value)
         return [typed(name, item, default[0]) for item in values] if default else values
-    if isinstance(default, bool | int | float):
-        parsed = yaml.safe_load(value) if isinstance(value, str) else value
-        kinds = {
-            bool: "true or false",
-            int: "a whole number from 0 to 4 billion",
-            float: "a number",
-        }
-        is_typed = type(parsed) is type(default) or (type(parsed), type(default)) == (int, float)
-        if not is_typed or (type(default) is int and not 0 <= parsed < 2**32):
-            raise UserError(f"The parameter {name} must be {kinds[type(default)]}, not {value!r}.")
-        return parsed
+    if type(default) in _KINDS:
+        return _literal(name, value, type(default))
     # Published answers go by short names, as their defaults show, and need no model.
     if _NAMES_MODELS.search(name) and name not in ("trump_models", "published_models"):
         return _full_names().get(str(value).casefold(), value)
     return value
+
+
+def _literal(name: str, value: Any, kind: type) -> Any:
+    with contextlib.suppress(ValueError, SyntaxError):
+        parsed = ast.literal_eval(str(value).capitalize())
+        if kind is float and type(parsed) in (int, float):
+            return parsed
+        if type(parsed) is kind and 0 <= parsed < 2**32:
+            return parsed
+    raise UserError(f"The parameter {name} must be {_KINDS[kind]}, not {value!r}.")
 
 
 def _full_names() -> dict[str, str]:
@@ -153,6 +148,7 @@ def items(values: Mapping[str, Any]) -> list[str]:
     return [re.sub(r"(?<=\.py):\w+$", "", str(each)) for each in found]
 
 
-def files(values: Mapping[str, Any]) -> list[Path]:
-    """The files that the parameters name."""
-    return [path for each in items(values) if isfile(path := Path(each).expanduser())]  # noqa: PTH113
+def checksums(values: Mapping[str, Any]) -> dict[str, str]:
+    """The checksum of each file that the parameters name."""
+    named = [Path(each).expanduser() for each in items(values)]
+    return {str(path): paths.checksum(path) for path in filter(isfile, named)}
