@@ -1,12 +1,13 @@
 """What a chapter puts on its page and in its exports: sentences, tables, figures and claims."""
 
+import contextlib
 import io
 import json
 import math
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,9 @@ from IPython import get_ipython
 from IPython.display import HTML, Image, Markdown, display
 from matplotlib.text import Text
 
-from bcare import paths, plots, stats, versioned
+from bcare import compare, paths, plots, stats, versioned
 from bcare.chapter import parameters
+from bcare.errors import UserError
 from bcare.experiment import datasets, own, table_store
 from bcare.experiment.study import KEY, Study
 from bcare.files import tables
@@ -286,3 +288,27 @@ def provenance(study: Study, large: bool = False) -> None:
 def _made_by(spec: Mapping[str, Any]) -> str:
     stage = spec["stage"].replace("_", " ")
     return f"{stage} by {models.short_name(spec['model'])}" if "model" in spec else stage
+
+
+# How a chapter words a verdict on a difference, as in "the hybrid is clearly above both".
+STANDINGS = {
+    "holds": "clearly above",
+    "does not hold": "clearly below",
+    "inconclusive": "neither clearly above nor below",
+}
+
+
+def standing(verdict: str | stats.Interval) -> str:
+    """The `STANDINGS` words for a verdict, or for a difference."""
+    return STANDINGS[verdict if isinstance(verdict, str) else compare.verdict(verdict)]
+
+
+@contextlib.contextmanager
+def advising(parameter_of: Mapping[str, str]) -> Iterator[None]:
+    """Where a refusal advises one of these command-line flags, name the parameter for it too."""
+    try:
+        yield
+    except UserError as error:
+        named = [f"{name} for {flag}" for flag, name in parameter_of.items() if flag in str(error)]
+        hint = f" In this notebook, set the parameter {listed(named)}." if named else ""
+        raise UserError(f"{error}{hint}") from None
