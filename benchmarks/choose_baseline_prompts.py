@@ -1,17 +1,18 @@
 """The comparison on dev rows of the baselines' and the entailment verifier's wording."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from choose_prompts import dev_rows
 from scipy.special import expit
 
 from bcare import metrics, scores
-from bcare.experiment import datasets, stages
+from bcare.experiment import cells, datasets, stages
 from bcare.experiment.study import Study
 from bcare.inference import calls, models, prompts
 from bcare.inference.calls import Prompt, Score
-from bcare.stance import baseline_stages, classifiers, evidence, risk_frames
+from bcare.stance import evidence, risk_frames
 
 # From a target, a text, the label set and one label, to a request about that label.
 Asking = Callable[[str, str, tuple[str, ...], str], Score]
@@ -33,7 +34,7 @@ def opinion_hypothesis(target: str, text: str, labels: tuple[str, ...], label: s
 
 
 def classifier_says(target: str, text: str, labels: tuple[str, ...], label: str) -> Score:
-    return prompts.is_it_right(target, text, label)
+    return prompts.yes_or_no(text, f"{prompts.label_line(target, label)} Is that right?")
 
 
 def is_correct(target: str, text: str, labels: tuple[str, ...], label: str) -> Score:
@@ -42,10 +43,7 @@ def is_correct(target: str, text: str, labels: tuple[str, ...], label: str) -> S
 
 
 def true_or_false(model: str) -> Asking:
-    wording = classifiers.wording(Study(), model)
-    return lambda target, text, labels, label: baseline_stages.true_or_false(
-        target, text, labels, wording, label
-    )
+    return partial(cells.run("05_baselines", study=Study(limit=1)).true_or_false, model)
 
 
 def aurocs(model: str, asking: Asking, name: str, margin: bool) -> list[float]:

@@ -170,9 +170,7 @@ def test_base_models_that_show_the_same_label_share_their_calls(capsys):
         def read(replies, labels):
             return {"shown": label}
 
-        return stages.asking(
-            "shown", 1, T5, lambda t, x, _: [prompts.is_it_right(t, x, label)], read
-        )
+        return stages.asking("shown", 1, T5, lambda t, x, _: [prompts.yes_or_no(x, label)], read)
 
     shown = pd.DataFrame(
         {"dataset": "classroom", "row": 0, "prediction": ["NONE", "FAVOR", "NONE", ""]}

@@ -1,4 +1,8 @@
+"""The question sets, and chapter 13's cells that answer, score and judge them."""
+
 import math
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -8,17 +12,19 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from bcare.errors import UserError
-from bcare.experiment import corrector, table_store
+from bcare.experiment import cells, corrector, table_store
 from bcare.inference import calls, models
 from bcare.inference.backends import local
 from bcare.inference.calls import Generate
-from bcare.qa import answering, correctors, questions
+from bcare.qa import answers, questions
 from bcare.qa.questions import QuestionStudy
 from conftest import CORRECTOR as SAMPLE
 from conftest import SMOL
 from mock_server import MockServer, completion, error, message
 
 pytestmark = pytest.mark.slow
+
+chapter = partial(cells.run, "13_cue")
 
 
 @pytest.mark.parametrize("name", questions.SIZES)
@@ -30,11 +36,11 @@ def test_splits_have_their_sizes_and_share_no_question(name):
 
 
 def test_published_answers_have_the_published_accuracies():
-    answers = [questions.load("sciq", model) for model in questions.PUBLISHED]
-    assert [1000 - each["is_error"].sum() for each in answers] == [554, 570, 679]
-    for each in answers:
+    published = [questions.load("sciq", model) for model in questions.PUBLISHED]
+    assert [1000 - each["is_error"].sum() for each in published] == [554, 570, 679]
+    for each in published:
         assert np.isfinite(each.select_dtypes(float)).sum().tolist() == [1000] * 4
-        assert each["text"].equals(answers[0]["text"])
+        assert each["text"].equals(published[0]["text"])
 
 
 def test_recorded_tables_hold_only_numbers_of_our_own():
@@ -48,14 +54,15 @@ def test_recorded_tables_hold_only_numbers_of_our_own():
 
 
 def test_scores_against_their_definitions(monkeypatch):
-    assert answering.rouge_l("The Red Sea", ["blue", "red sea!"]) == pytest.approx(0.8)
-    assert answering.token_sar([-1, -3], [0.9, 0.7]) == pytest.approx(0.25 * 1 + 0.75 * 3)
-    assert answering.token_sar([-1, -3], [1, 1]) == 2
+    cue = chapter()
+    assert answers.rouge_l("The Red Sea", ["blue", "red sea!"]) == pytest.approx(0.8)
+    assert cue.token_sar([-1, -3], [0.9, 0.7]) == pytest.approx(0.25 * 1 + 0.75 * 3)
+    assert cue.token_sar([-1, -3], [1, 1]) == 2
     expected = -(math.log(0.2 + 0.5 * 0.1 / 0.001) + math.log(0.1 + 0.5 * 0.2 / 0.001)) / 2
-    found = answering.sentence_sar(np.log([0.2, 0.1]), [[1, 0.5], [0.5, 1]])
+    found = cue.sentence_sar(np.log([0.2, 0.1]), [[1, 0.5], [0.5, 1]])
     assert found == pytest.approx(expected)
 
-    monkeypatch.setattr(models, "embed", lambda model, texts: np.eye(len(texts)))
+    monkeypatch.setattr(answers, "_vector", lambda *tokens: np.eye(3)[len(tokens)])
     covariance = np.cov(np.random.default_rng(0).normal(size=(3, 20)))
     reply = {
         "texts": ["a b", "a b", "c"],
@@ -65,8 +72,20 @@ def test_scores_against_their_definitions(monkeypatch):
     }
     expected = {"lexical_similarity": 2 / 3, "predictive_entropy": 3, "normalised_entropy": 5 / 3}
     expected["eigenscore"] = np.linalg.slogdet(covariance + 0.001 * np.eye(3))[1] / 3
-    found = answering.sample_scores(reply)
-    assert {name: found[name] for name in expected} == pytest.approx(expected)
+    talk = cue.from_samples(SimpleNamespace(text="A question?"))
+    next(talk)
+    with pytest.raises(StopIteration) as end:
+        talk.send([reply])
+    assert {name: end.value.value[name] for name in expected} == pytest.approx(expected)
+
+
+def test_answers_that_mean_the_same_are_alike_and_a_word_that_matters_shows():
+    said = [["The", " heart"], ["the", " human", " heart"], ["Paris"]]
+    between, without = answers.similarities([answers.Answer("", each, []) for each in said])
+    assert between.diagonal() == pytest.approx(1)
+    assert between[0, 1] > 0.7 > 0.4 > between[0, 2]
+    assert list(map(len, without)) == [2, 3, 1]
+    assert without[0][0] > without[0][1]
 
 
 def test_a_trace_agrees_with_one_plain_pass_of_the_model():
@@ -108,16 +127,18 @@ def serve(body):
 
 
 def test_the_whole_study_through_an_endpoint():
-    study, how = QuestionStudy(["classroom"], 2), corrector.training(str(SAMPLE))
+    study = QuestionStudy(["classroom"], 2)
     with MockServer(serve) as server:
-        frame = correctors.answered(study, server.model, 4, server.model)
+        served = dict.fromkeys(["answer_model", "judge"], server.model)
+        cue = chapter(**served, training_limit=4, question_encoder=str(SAMPLE))
+        frame = cue.answered(study)
         calls_made = len(server.bodies)
-        assert frame.equals(correctors.answered(study, server.model, 4, server.model))
+        assert frame.equals(cue.answered(study))
         assert all("Sumatra" in message(body) for body in server.bodies[calls_made:])
-    rows = correctors.partners(study, frame, how).set_index(["split", "row"])
+    rows = cue.with_correctors(study, frame).set_index(["split", "row"])
     assert rows["is_error"].tolist() == [False, True, False, True] + [True] * 4
     assert "EigenScore" not in rows
-    names = [name for name in correctors.SCORES.values() if name in rows]
+    names = [name for name in cue.SCORES.values() if name in rows]
     assert np.isposinf(rows.loc[("dev", 1), names].astype(float)).all()
     sure, unsure = rows.loc["dev", 0], rows.loc["test", 1]
     assert sure["Predictive Entropy"] == pytest.approx(math.log(2), abs=1e-4)
@@ -140,7 +161,9 @@ def test_another_corrector_learns_once_from_the_first_training_questions():
     how, is_taught = corrector.training(str(SAMPLE), "all"), frame["split"] == "train"
     assert (how.layers, how.epochs, how.batch, how.learning_rate) == ("all", 5, 8, 2e-5)
     corrector._fit.cache_clear()
-    found = correctors.trained(study, frame, how, 8)
+    found = chapter(question_encoder=str(SAMPLE), trained_layers="all").trained(
+        study, frame, size=8
+    )
     assert corrector._fit.cache_info().misses == 1
     first = frame[is_taught][:8]
     expected = corrector.fit(first["text"], first["is_error"], how)(frame["text"][~is_taught])
@@ -150,37 +173,42 @@ def test_another_corrector_learns_once_from_the_first_training_questions():
 
 def test_the_tfidf_corrector_learns_only_from_the_first_training_questions():
     study, frame = QuestionStudy(["classroom"]), classroom_answers()
-    is_taught = frame["split"] == "train"
+    is_taught, cue = frame["split"] == "train", chapter()
     first, words = frame[is_taught][:10], TfidfVectorizer(ngram_range=(1, 2))
     counts = words.fit_transform([*first["text"], "", ""])
     model = LogisticRegression().fit(counts, [*first["is_error"], False, True])
     expected = model.predict_proba(words.transform(frame["text"][~is_taught]))[:, 1]
     flipped = frame.assign(is_error=frame["is_error"] ^ ~frame.index.isin(first.index))
     for rows in (frame, flipped):
-        found = correctors.trained(study, rows, None, 10)
+        found = cue.trained(study, rows, cue.word_counts, 10)
         assert found[~is_taught].tolist() == pytest.approx(expected, abs=1e-5)
-    assert correctors.trained(study, frame.assign(is_error=True), None, 10).min() > 0.5
+    assert cue.trained(study, frame.assign(is_error=True), cue.word_counts, 10).min() > 0.5
 
 
 def test_a_corrector_is_recorded_only_for_its_own_training():
-    study, how = QuestionStudy(questions.BENCHMARKS, 5, max_calls=0), corrector.training()
-    frame = correctors.partners(study, correctors.answered(study), how)
-    assert correctors.trained(study, frame, how, correctors.WHOLE_ROWS).equals(frame["eighths_1"])
+    study, cue = QuestionStudy(questions.BENCHMARKS, 5, max_calls=0), chapter()
+    frame = cue.with_correctors(study, cue.answered(study))
+    assert cue.trained(study, frame, size=questions.WHOLE_ROWS).equals(frame["eighths_1"])
     with pytest.raises(UserError, match="max_calls"):
-        correctors.trained(study, frame, how, correctors.WHOLE_ROWS - 1)
+        cue.trained(study, frame, size=questions.WHOLE_ROWS - 1)
 
 
 def test_an_endpoint_without_probabilities_still_gives_lexical_similarity():
     with MockServer(lambda body: completion("Rome")) as server:
-        table = QuestionStudy(["classroom"], 1).run(answering.samples(server.model))
+        table = QuestionStudy(["classroom"], 1).run(chapter(answer_model=server.model).samples)
     assert set(table) == {"dataset", "row", "lexical_similarity", "truncated", "failure"}
 
 
 def test_either_part_of_the_rule_accepts_an_answer():
     table = pd.DataFrame({"rouge": [0.71, 0.7, 0.0, np.nan], "p_right": [np.nan, 0.4, 0.6, np.nan]})
-    assert answering.rules(table, "another")["Either"].tolist() == [True, False, True, False]
-    assert answering.rules(table)["Either"].tolist() == [True, True, True, False]
-    assert "{0}" in answering._judgement("{0}", ["{x}"], "{y}").prompt.message
+    assert chapter(judge="google/flan-t5-large").rules(table)["Either"].tolist() == [
+        True,
+        False,
+        True,
+        False,
+    ]
+    assert chapter().rules(table)["Either"].tolist() == [True, True, True, False]
+    assert "{0}" in chapter().judgement("{0}", ["{x}"], "{y}").prompt.message
 
 
 @pytest.mark.parametrize(
@@ -188,7 +216,7 @@ def test_either_part_of_the_rule_accepts_an_answer():
     [
         lambda: QuestionStudy(["semeval"]),
         lambda: QuestionStudy(["sciq"], split="judged"),
-        lambda: correctors.published(QuestionStudy(["sciq"]), "gpt-2", "corrector"),
+        lambda: QuestionStudy(["sciq"], split="gpt-2"),
     ],
 )
 def test_mistakes_are_refused(mistake):

@@ -11,12 +11,13 @@ from scipy.special import expit, softmax
 from scipy.stats import entropy
 
 from bcare import scores
-from bcare.experiment import datasets, frames, stages
+from bcare.builder import study_plan
+from bcare.experiment import cells, datasets, frames
 from bcare.experiment.stages import ENTAILER
 from bcare.experiment.study import Study
 from bcare.inference import models, prompts
 from bcare.inference.calls import Score
-from bcare.stance import baseline_stages, baselines, classifiers, evidence, risk_frames
+from bcare.stance import baselines, classifiers, evidence, risk_frames
 from conftest import SMOL, T5
 
 pytestmark = pytest.mark.slow
@@ -59,7 +60,7 @@ class Script:
             keys = json.loads(request.schema)["required"]
             return {"texts": [json.dumps(dict(zip(keys, [1, 3, 0], strict=False)))]}
         texts = ([*ANSWERS, "FAVOR"] * 2)[: request.samples]
-        logprobs = [np.log(ANSWERS[text]) if self.likelihoods else np.nan for text in texts]
+        logprobs = [np.log(ANSWERS[text]) if self.likelihoods else None for text in texts]
         return {"texts": texts, "logprobs": logprobs}
 
 
@@ -72,6 +73,11 @@ def script(monkeypatch):
 
 def classroom(**options):
     return Study(["classroom"], 4, refresh=True, **options)
+
+
+def chapter(study, models=("tfidf",), verifier=SERVED, panel_size=0, **more):
+    given = {"models": models, "verifier": verifier, "panel_size": panel_size}
+    return cells.run("05_baselines", study=study, **given, **more)
 
 
 @pytest.mark.parametrize("model", [T5, SMOL, SERVED])
@@ -115,12 +121,14 @@ def test_what_a_shown_label_adds_to_every_text_is_no_risk(script, monkeypatch):
         shift = len(request.prompt.before + request.prompt.after) % 7
         return {"logprobs": [-1.0 - shift, -4.0]}
 
-    monkeypatch.setattr(script, "reply", reply)
     study = classroom()
+    correctness = chapter(study).correctness
+    monkeypatch.setattr(script, "reply", reply)
     rows = study.rows().head(1)
-    monkeypatch.setattr(stages, "arguments", lambda x: [("tea", "text", datasets.LABELS)] * len(x))
+    alike = datasets.load("classroom").assign(target="tea", text="text")
+    monkeypatch.setattr(datasets, "load", lambda *_: alike)
     shown = pd.concat([rows.assign(prediction=x) for x in datasets.LABELS], ignore_index=True)
-    assert baseline_stages.correctness(study, VERIFIER, shown).nunique() == 1
+    assert correctness(VERIFIER, shown).nunique() == 1
     fair = evidence.aware(study, VERIFIER, shown, centring="shown")
     assert not frames.score(scores.risk, fair).any()
     assert frames.score(scores.risk, evidence.aware(study, VERIFIER, shown)).any()
@@ -159,23 +167,22 @@ def test_samples_without_likelihoods_fail_only_the_semantic_methods(script):
 
 def test_samples_are_read_again_at_their_tables_precision(script, monkeypatch):
     study, wanted = classroom(), []
-    script.precision = "bfloat16"
-    study.run(baseline_stages.samples(study, SMOL))
+    methods, script.precision = chapter(study), "bfloat16"
+    study.run(methods.label_counts(SMOL))
 
     def backend(model, precision=None, generates=False):
         wanted.append((model, precision))
         return script.backend(model)
 
     monkeypatch.setattr(models, "backend", backend)
-    study.run(baseline_stages.meanings(study, SMOL))
+    study.run(methods.meanings(SMOL))
     assert wanted == [(SMOL, "bfloat16"), (ENTAILER, None)]
 
 
-def test_p_true_shares_its_demonstrations_and_keeps_braces():
+def test_p_true_shares_its_demonstrations_and_keeps_braces(script):
+    request = chapter(classroom()).true_or_false
     one, other = (
-        baseline_stages.true_or_false(
-            "tea", text, datasets.LABELS, prompts.FEW_SHOT, shown, ["favor"], prompts.DEMONSTRATIONS
-        ).prompt
+        request(SMOL, "tea", text, datasets.LABELS, shown, ["favor"], prompts.DEMONSTRATIONS).prompt
         for text, shown in [("{shown} {0}", "FAVOR"), ("other", "NONE")]
     )
     assert one.before == other.before
@@ -183,24 +190,25 @@ def test_p_true_shares_its_demonstrations_and_keeps_braces():
     assert one.text == "{shown} {0}"
 
 
-def test_drawn_labels_follow_the_probabilities_whatever_the_other_rows():
+def test_drawn_labels_follow_the_probabilities_whatever_the_other_rows(script):
+    drawn_labels = chapter(classroom()).drawn_labels
     rows = pd.DataFrame({"dataset": "semeval", "model": "m", "row": range(3000)})
     rows = rows.assign(prediction="FAVOR", p_favor=0.8, p_against=0.0, p_none=0.2)
-    drawn = baseline_stages.drawn_labels(rows)
+    drawn = drawn_labels(rows)
     assert (drawn["count_favor"] == 5).mean() == pytest.approx(0.8**5, abs=0.025)
     assert (drawn["count_favor"] + drawn["count_none"] == 5).all()
     some = rows.sample(50, random_state=0)
-    assert baseline_stages.drawn_labels(some).equals(drawn.loc[some.index])
+    assert drawn_labels(some).equals(drawn.loc[some.index])
     for other in (
-        baseline_stages.drawn_labels(some, seed=1),
-        baseline_stages.drawn_labels(some.assign(model="n")),
+        chapter(classroom(), sampling_seed=1).drawn_labels(some),
+        drawn_labels(some.assign(model="n")),
     ):
         assert not other["count_favor"].equals(drawn.loc[some.index, "count_favor"])
 
 
 def test_the_recorded_risks_follow_their_definitions_row_by_row():
-    frame = baselines.load(Study(["covid19"], 60), risk_frames.LLMS, "large")
-    drawn, seen = baseline_stages.drawn_labels(frame), set()
+    methods = chapter(Study(["covid19"], 60), risk_frames.LLMS, "large", "recorded")
+    frame, drawn, seen = methods.results, methods.drawn_labels(methods.results), set()
     for i, row in frame.iterrows():
         p, counts = (drawn.filter(regex=x).loc[i].to_numpy() for x in ("^p_", "^count_"))
         labels = np.repeat(range(3), counts.astype(int))
@@ -238,9 +246,7 @@ def test_corrected_models_are_not_sampled_for_a_comparison(script):
 
 
 def test_costs_come_from_the_manifests(script):
-    study = classroom()
-    baselines.load(study, [SERVED], SERVED, 2)
-    costs = baselines.costs(study, [SERVED]).loc["big"]
+    costs = chapter(classroom(), [SERVED], SERVED, 2).cost_per_row().loc["big"]
     expected = {"classification": 1, "p_true": 2, "samples": 1, "meanings": 6, "ratings": 1}
     assert costs["calls"][list(expected)].to_dict() == expected
     assert costs["seconds"][list(expected)].to_dict() == {x: 2 * n for x, n in expected.items()}
@@ -248,16 +254,20 @@ def test_costs_come_from_the_manifests(script):
 
 def test_recording_asks_one_model_and_times_its_free_calls_again(script):
     study = Study(["covid19"], 2, refresh=True)
-    baselines.record(study, "google/flan-t5-small")
+    (part,) = (each for each in study_plan.PLAN if each.name == baselines.PART)
+    part.run(study, "google/flan-t5-small")
     assert {name for name, _ in script.asked} == {"google/flan-t5-small", ENTAILER}
     assert {"samples", "meanings", "p_true", "timing"} <= {x.spec["stage"] for x in study.uses}
 
 
 def test_costs_prefer_the_timed_repeat_of_a_free_method(script):
     study = classroom()
-    stage = classifiers.classification(study, "google/flan-t5-small")
+    costs, stage = (
+        chapter(study).cost_per_row,
+        classifiers.classification(study, "google/flan-t5-small"),
+    )
     study.run(stage)
-    assert baselines.costs(study, []).to_numpy().tolist() == [[1, 2]]
+    assert costs().loc[("flan-t5-small", "classification")].tolist() == [1, 2]
     script.seconds, script.machine = 0.5, "quicker"
     study.run(replace(stage, name="timing"))
-    assert baselines.costs(study, []).loc[("flan-t5-small", "classification")].tolist() == [1, 0.5]
+    assert costs().loc[("flan-t5-small", "classification")].tolist() == [1, 0.5]

@@ -14,6 +14,12 @@ from bcare.stance import evidence
 pytestmark = pytest.mark.slow
 
 
+def implies(text, first, second):
+    opening = "The author's stance on tea is:"
+    prompt = calls.Prompt("", text, f" {opening} {first}", f"{opening} {second}")
+    return calls.Score(prompt, ("entailment", "neutral", "contradiction"))
+
+
 @pytest.fixture(scope="module")
 def model():
     return models.backend("cross-encoder/nli-MiniLM2-L6-H768", "float32")
@@ -22,20 +28,20 @@ def model():
 def test_scores_equal_a_plain_forward_pass(model):
     import torch
 
-    request = prompts.implies("tea", "I love it.", "favor", "against")
+    request = implies("I love it.", "favor", "against")
     (reply,) = calls.ask(model, [request])
     pair = model.encoder.tokenizer(request.prompt.message, request.prompt.lead, return_tensors="pt")
     with torch.inference_mode():
         logits = model.network.module(**pair).logits[0]
     contradiction, entailed, neutral = logits.log_softmax(-1).tolist()
     assert reply["logprobs"] == pytest.approx([entailed, neutral, contradiction], abs=1e-4)
-    assert not prompts.is_entailed(reply)
+    assert entailed < max(neutral, contradiction)
 
 
 def test_synonyms_entail_each_other(model):
     pairs = [("against", "opposed"), ("opposed", "against")]
-    replies = calls.ask(model, [prompts.implies("tea", "I hate it.", *pair) for pair in pairs])
-    assert all(map(prompts.is_entailed, replies))
+    replies = calls.ask(model, [implies("I hate it.", *pair) for pair in pairs])
+    assert all(x["logprobs"][0] == max(x["logprobs"]) for x in replies)
 
 
 def test_a_long_text_is_cut_and_cannot_spell_a_separator(model):

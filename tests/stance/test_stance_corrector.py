@@ -6,30 +6,24 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bcare.experiment import corrector, datasets
+from bcare.experiment import cells, corrector, datasets
 from bcare.experiment.study import Study
-from bcare.stance import classifiers, risk_frames, stance_corrector
+from bcare.stance import classifiers
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("limit", [20, 400, "all"])
-@pytest.mark.parametrize("model", [risk_frames.LLMS[0], "tfidf"])
-def test_the_record_serves_a_study_of_any_size(model, limit):
+def test_the_record_serves_a_study_of_any_size(limit):
     study = Study(["covid19"], limit, max_calls=0)
-    found = stance_corrector.scores(study, model)
-    expected = study.rows()["row"][: None if model == "tfidf" else stance_corrector.ROWS]
-    assert found.query("split == 'test'")["row"].tolist() == expected.tolist()
-    assert len(found.query("split == 'dev'")) == stance_corrector.dev_rows(model)
+    found = cells.run("14_combining_signals").corrector_scores(study)
+    assert found["row"].tolist() == study.rows()["row"].tolist()
     assert found["corrector"].between(0, 1).all()
     assert sum(use.computed for use in study.uses) == 0
 
 
-@pytest.mark.parametrize(
-    ("dataset", "model"),
-    [("vaccines", "tfidf"), ("vaccines", risk_frames.LLMS[0]), ("classroom", "tfidf")],
-)
-def test_no_row_is_scored_by_a_corrector_that_learnt_from_it(dataset, model, monkeypatch):
+@pytest.mark.parametrize("dataset", ["vaccines", "classroom"])
+def test_no_row_is_scored_by_a_corrector_that_learnt_from_it(dataset, monkeypatch):
     def memorise(texts, errors, how):
         seen = set(texts)
         assert len(seen) > 20
@@ -42,7 +36,8 @@ def test_no_row_is_scored_by_a_corrector_that_learnt_from_it(dataset, model, mon
     monkeypatch.setattr(corrector, "fit", memorise)
     study = Study([dataset], 50)
     # An encoder with no stance record, so that every table is computed.
-    found = stance_corrector.scores(study, model, corrector.ENCODER, rows=50)
+    chapter = cells.run("14_combining_signals", stance_encoder=corrector.ENCODER, cross_fit_rows=50)
+    found = chapter.corrector_scores(study)
     assert sum(use.computed for use in study.uses) == len(found) >= 50
     assert not found["corrector"].any()
 

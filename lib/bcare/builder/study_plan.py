@@ -7,23 +7,12 @@ from functools import partial
 from typing import Any
 
 from bcare.errors import UserError
-from bcare.experiment import corrector, datasets, stages, table_store
+from bcare.experiment import cells, corrector, datasets, stages, table_store
 from bcare.experiment.study import Study
 from bcare.inference import adapters, calls
-from bcare.qa import answering, correctors, questions
-from bcare.qa.questions import QuestionStudy
-from bcare.stance import (
-    baselines,
-    classifiers,
-    evidence,
-    fine_tuned,
-    large_verifier,
-    risk_frames,
-    stance_corrector,
-    verifier_study,
-)
-
-PANEL_SIZE = baselines.PANEL_SIZE
+from bcare.inference.verifier import Verifier
+from bcare.qa import questions
+from bcare.stance import baselines, classifiers, evidence, fine_tuned, risk_frames, verifier_study
 
 
 @dataclass(frozen=True)
@@ -49,8 +38,11 @@ class Part:
         )
 
 
-def _greedy(study: Study, model: str) -> None:
-    study.run(classifiers.greedy(study, model))
+_LLMS, _LAPTOP, _TFIDF = risk_frames.LLMS, evidence.LAPTOP, classifiers.TFIDF
+_MODELS, _COMPACT = (*risk_frames.BASE_MODELS, _LAPTOP), list(adapters.SHIPPED)
+_OTHER_VERIFIERS = ("google/flan-t5-small", "google/flan-t5-base", stages.ENTAILER)
+_ANSWERER, _JUDGE = ["HuggingFaceTB/SmolLM2-360M-Instruct"], ["google/flan-t5-base"]
+_PANEL = baselines.PANEL_SIZE
 
 
 def _predictions(study: Study, model: str) -> None:
@@ -58,46 +50,88 @@ def _predictions(study: Study, model: str) -> None:
 
 
 def _main(study: Study, model: str) -> None:
-    if model == evidence.LAPTOP:
+    if model == _LAPTOP:
         evidence.profiles(study, model)
         classifiers.probabilities(study, model)
     else:
         _predictions(study, model)
 
 
-def _answers(study: QuestionStudy, model: str) -> None:
+def _greedy(study: Study, model: str) -> None:
+    study.run(cells.run("02_base_inference").greedy(study, model))
+
+
+def _ablations(study: Study, model: str) -> None:
+    if model == _LAPTOP:
+        evidence.aware(study, model, risk_frames.predictions(study, risk_frames.BASE_MODELS))
+        evidence.aware(study, model, evidence.random_labels(study.rows()))
+    else:
+        evidence.profiles(study, model)
+
+
+def _baselines(study: Study, model: str) -> None:
+    """Chapter 5's calls for one base model, or after those, for the verifier."""
+    if model == _LAPTOP:
+        baselines.load(study, risk_frames.BASE_MODELS, model, "all")
+        free = evidence.stage(Verifier(model))
+    else:
+        chapter = cells.run(
+            "05_baselines", study=study, models=[model], verifier="large", panel_size="all"
+        )
+        chapter.own_samples(model, chapter.rows)
+        free = classifiers.classification(study, model)
+    study.run(replace(free, name="timing"), study.rows().groupby("dataset").head(25))
+
+
+def _timing(study: Study, model: str) -> None:
+    study.run(replace(evidence.stage(Verifier(model)), name="verifier_timing"))
+
+
+def _published(kind: str, study: Study, model: str) -> None:
+    cells.run("13_cue").on_published(study.but(split=model), kind)
+
+
+def _rule(study: Study, model: str) -> None:
+    study.but(split=questions.JUDGED).run(cells.run("13_cue", judge=model).rule)
+
+
+def _answers(study: Study, model: str) -> None:
     training = questions.TRAINING_RATIO * len(study.rows()) // len(study.datasets)
-    correctors.partners(study, correctors.answered(study, model, training), corrector.training())
+    chapter = cells.run("13_cue", answer_model=model, training_limit=training)
+    chapter.with_correctors(study, chapter.answered(study))
 
 
-def _word_counts(study: QuestionStudy, model: str) -> None:
-    frame = correctors.answered(study, model)
-    strict = frame.assign(is_error=~answering.rules(frame)["ROUGE-L"])
-    for rows, size in [(frame, None), (frame, correctors.WHOLE_ROWS), (strict, None)]:
-        correctors.trained(study, rows, None, size)
+def _word_counts(study: Study, model: str) -> None:
+    chapter = cells.run("13_cue", answer_model=model)
+    frame = chapter.answered(study)
+    strict = frame.assign(is_error=~chapter.rules(frame)["ROUGE-L"])
+    for rows, size in [(frame, None), (frame, questions.WHOLE_ROWS), (strict, None)]:
+        chapter.trained(study, rows, chapter.word_counts, size)
 
 
-def _whole(study: QuestionStudy, model: str, seed: int) -> None:
-    how = replace(corrector.training(layers="all"), seed=seed)
-    correctors.trained(study, correctors.answered(study, model), how, correctors.WHOLE_ROWS)
+def _whole(seed: int, study: Study, model: str) -> None:
+    chapter = cells.run("13_cue", answer_model=model)
+    learner = partial(chapter.encoder, how=replace(corrector.training(layers="all"), seed=seed))
+    chapter.trained(study, chapter.answered(study), learner, questions.WHOLE_ROWS)
+
+
+def _stance_corrector(study: Study, model: str) -> None:
+    cells.run("14_combining_signals").corrector_scores(study)
 
 
 _Trained = partial(Part, stepwise=False)
-_Quiz = partial(Part, datasets=questions.BENCHMARKS, kind=QuestionStudy)
-_LLMS, _LAPTOP, _TFIDF = risk_frames.LLMS, evidence.LAPTOP, classifiers.TFIDF
-_MODELS, _COMPACT = (*risk_frames.BASE_MODELS, _LAPTOP), list(adapters.SHIPPED)
-_OTHER_VERIFIERS = ("google/flan-t5-small", "google/flan-t5-base", stages.ENTAILER)
+_Quiz = partial(Part, rows=500, datasets=questions.BENCHMARKS, kind=questions.QuestionStudy)
 # In order of urgency. A part may come twice, to be taken further the second time.
 PLAN = (
     Part("classroom", _MODELS, _main, 150, ["classroom"]),
     Part("dev", _MODELS, _main, 40, split="dev"),
     Part("greedy", _LLMS, _greedy, 10),
     Part("classroom_greedy", _LLMS, _greedy, 10, ["classroom"]),
-    Part("main", _MODELS, _main, PANEL_SIZE),
+    Part("main", _MODELS, _main, _PANEL),
     Part("main", _MODELS, _main),
-    Part(baselines.ABLATIONS, (*_LLMS, _LAPTOP), baselines.record_ablations, PANEL_SIZE),
-    Part(baselines.PART, (*_LLMS, _LAPTOP), baselines.record, PANEL_SIZE),
-    Part("verifiers", _OTHER_VERIFIERS, evidence.profiles, PANEL_SIZE),
+    Part(baselines.ABLATIONS, (*_LLMS, _LAPTOP), _ablations, _PANEL),
+    Part(baselines.PART, (*_LLMS, _LAPTOP), _baselines, _PANEL),
+    Part("verifiers", _OTHER_VERIFIERS, evidence.profiles, _PANEL),
     Part("trump", [_LAPTOP], evidence.profiles, 707, ["semeval_trump"]),
     Part("compact_examples", _COMPACT, evidence.profiles, 150, ["classroom"]),
     Part("compact_dev", _COMPACT, evidence.profiles, 400, split="dev"),
@@ -105,55 +139,31 @@ PLAN = (
     _Trained("held_out_bases", [_TFIDF, fine_tuned.NAME], _predictions, 1000, datasets.HELD_OUT),
     Part("compact", _COMPACT, evidence.profiles),
     Part("adapted", ["compact"], lambda study, x: study.run(verifier_study.adapted(study, x))),
-    Part(
-        "verifier_timing",
-        (*_OTHER_VERIFIERS, _LAPTOP, *_COMPACT),
-        lambda study, model: study.run(verifier_study.timing(model)),
-        10,
-    ),
-    Part("stronger_bases", [_LAPTOP, large_verifier.NAME], _predictions),
+    Part("verifier_timing", (*_OTHER_VERIFIERS, _LAPTOP, *_COMPACT), _timing, 10),
+    Part("stronger_bases", [_LAPTOP, "large"], _predictions),
     _Trained("fine_tuned", fine_tuned.SEEDS, _predictions),
     _Trained("fine_tuned_dev", [fine_tuned.NAME], _predictions, 400, split="dev"),
-    _Trained(
-        "dropout",
-        [fine_tuned.NAME],
-        lambda study, model: study.run(fine_tuned.dropout(model, study.max_calls)),
-    ),
+    _Trained("dropout", [fine_tuned.NAME], lambda s, x: s.run(fine_tuned.dropout(x, s.max_calls))),
     *(
-        Part(
+        _Quiz(
             f"cue_{kind}_{name}",
             questions.PUBLISHED,
-            partial(correctors.published, kind=kind),
-            1000,
-            [name],
-            kind=QuestionStudy,
+            partial(_published, kind),
+            rows=1000,
+            datasets=[name],
             stepwise=kind == "forecast",
         )
-        for kind in correctors.KINDS
+        for kind in questions.PARTNERS
         for name in questions.BENCHMARKS
     ),
-    Part(
-        "cue_rule",
-        [answering.JUDGE],
-        lambda study, judge: study.run(answering.on_judged(judge)),
-        1000,
-        ["triviaqa"],
-        questions.JUDGED,
-        QuestionStudy,
-    ),
-    _Quiz("cue_local", [correctors.MODEL], _answers, 500),
-    _Quiz("cue_tfidf", [correctors.MODEL], _word_counts, 500, stepwise=False),
+    _Quiz("cue_rule", _JUDGE, _rule, rows=1000, datasets=["triviaqa"]),
+    _Quiz("cue_local", _ANSWERER, _answers),
+    _Quiz("cue_tfidf", _ANSWERER, _word_counts, stepwise=False),
     *(
-        _Quiz(f"cue_whole_{n}", [correctors.MODEL], partial(_whole, seed=n), 500, stepwise=False)
-        for n in correctors.WHOLE_SEEDS
+        _Quiz(f"cue_whole_{seed}", _ANSWERER, partial(_whole, seed), stepwise=False)
+        for seed in questions.WHOLE_SEEDS
     ),
-    # All the rows that a corrector can be asked about are scored, so that it is trained once.
-    _Trained(
-        "stance_corrector",
-        risk_frames.BASE_MODELS,
-        lambda study, model: stance_corrector.scores(study.but(limit="all"), model),
-        stance_corrector.ROWS,
-    ),
+    _Trained("stance_corrector", [_TFIDF], _stance_corrector),
 )
 
 

@@ -19,6 +19,7 @@ BENCHMARKS = ("semeval", "vaccines", "covid19", "pstance")
 # Other domains and languages, on which nothing was tuned. Each has 1,000 test rows.
 HELD_OUT = ("vast", "xstance")
 URL = "https://raw.githubusercontent.com/{github_repo}/{commit}/{path}"
+_SOURCES = pd.read_csv(paths.DATA / "sources.tsv", sep="\t", index_col="file")
 
 
 @dataclass(frozen=True)
@@ -27,55 +28,25 @@ class Dataset:
 
     title: str
     labels: tuple[str, ...]
-    files: dict[str, tuple[str, ...]]
+    files: dict[str, list[str]]
 
 
-def _one_column_files(folder: str) -> dict[str, tuple[str, ...]]:
-    names = {"train": "train", "dev": "val", "test": "test"}
-    return {split: (f"{folder}/raw_{name}_all_onecol.csv",) for split, name in names.items()}
+def source_files(name: str) -> dict[str, list[str]]:
+    """A benchmark's published files by split, as `data/sources.tsv` lists them."""
+    splits = _SOURCES.loc[_SOURCES["dataset"] == name, "splits"].str.split().explode()
+    return {split: list(splits.index[splits == split]) for split in splits}
 
 
-_SEMEVAL_TRAINING = "semeval2016/semeval2016-task6-trainingdata.txt"
 CATALOGUE = {
-    "semeval": Dataset(
-        "SemEval",
-        LABELS,
-        {
-            "train": (_SEMEVAL_TRAINING, "semeval2016/semeval2016-task6-trialdata.txt"),
-            "dev": (_SEMEVAL_TRAINING,),
-            "test": ("semeval2016/SemEval2016-Task6-subtaskA-testdata-gold.txt",),
-        },
-    ),
-    "vaccines": Dataset(
-        "Vaccines",
-        LABELS,
-        {
-            "train": ("vaccines/cotfas_data.csv",),
-            "dev": ("vaccines/our_labelled_data_additional.csv",),
-            "test": ("vaccines/our_labelled_data.csv",),
-        },
-    ),
-    "covid19": Dataset("COVID-19", LABELS, _one_column_files("covid19")),
-    "pstance": Dataset("P-Stance", LABELS[:2], _one_column_files("pstance")),
-    "semeval_trump": Dataset(
-        "SemEval Trump",
-        LABELS,
-        {"test": ("semeval2016/SemEval2016-Task6-subtaskB-testdata-gold.txt",)},
-    ),
-    "vast": Dataset(
-        "VAST",
-        LABELS,
-        {
-            "train": ("vast/raw_train_all_subset10_onecol.csv",),
-            "test": ("vast/raw_test_all_onecol.csv",),
-        },
-    ),
-    "xstance": Dataset(
-        "x-stance", LABELS[:2], dict.fromkeys(["train", "test"], ("xstance/valid.jsonl",))
-    ),
-    "classroom": Dataset("Classroom", LABELS, {"test": ()}),
+    "semeval": Dataset("SemEval", LABELS, source_files("semeval")),
+    "vaccines": Dataset("Vaccines", LABELS, source_files("vaccines")),
+    "covid19": Dataset("COVID-19", LABELS, source_files("covid19")),
+    "pstance": Dataset("P-Stance", LABELS[:2], source_files("pstance")),
+    "semeval_trump": Dataset("SemEval Trump", LABELS, source_files("semeval_trump")),
+    "vast": Dataset("VAST", LABELS, source_files("vast")),
+    "xstance": Dataset("x-stance", LABELS[:2], source_files("xstance")),
+    "classroom": Dataset("Classroom", LABELS, {"test": ["classroom.csv"]}),
 }
-
 _COLUMNS = {
     "Tweet": "text", "tweet": "text", "Target": "target", "Target 1": "target",
     "Stance": "gold", "Stance 1": "gold", "label": "gold", "majority_label": "gold",
@@ -83,7 +54,6 @@ _COLUMNS = {
 }  # fmt: skip
 _VACCINE_LABELS = {"ProVax": "FAVOR", "AntiVax": "AGAINST", "Neutral": "NONE"}
 _ANNOTATORS = ["label1", "label2", "label3"]
-_CLASSROOM = paths.DATA / "classroom.csv"
 
 
 def describe(name: str, split: str = "test") -> Dataset:
@@ -98,10 +68,9 @@ def describe(name: str, split: str = "test") -> Dataset:
 
 def _own(name: str) -> Dataset:
     file = own.read(name)
-    splits = file.rows.loc[file.rows["gold"] != "", "split"].unique()
-    if not len(splits):
+    if not file.splits:
         raise UserError(f"{name} has no gold label, which a dataset needs: add a column 'gold'.")
-    return Dataset(Path(name).stem, file.labels, dict.fromkeys(splits, (name,)))
+    return Dataset(Path(name).stem, file.labels, {split: [name] for split in file.splits})
 
 
 def title(name: str) -> str:
@@ -123,12 +92,7 @@ def label_set(name: str) -> LabelSet:
 def fingerprint(name: str, split: str = "test") -> list[str]:
     """The SHA-256 of each file behind a split. Needs no download."""
     files = describe(name, split).files[split]
-    if own.is_file(name):
-        return [own.read(name).digest]
-    if name == "classroom":
-        # Hashed as text, so that a checkout with CRLF line ends has the same fingerprint.
-        return [hashlib.sha256(_CLASSROOM.read_text(encoding="utf-8").encode()).hexdigest()]
-    return [sha256(file) for file in files]
+    return [own.read(name).digest] if own.is_file(name) else list(map(sha256, files))
 
 
 def load(name: str, split: str = "test") -> pd.DataFrame:
@@ -148,11 +112,7 @@ def load(name: str, split: str = "test") -> pd.DataFrame:
 
 @functools.cache
 def _load(name: str, split: str) -> pd.DataFrame:
-    files = describe(name, split).files[split]
-    if name == "classroom":
-        frame = pd.read_csv(_CLASSROOM, dtype=str, keep_default_na=False)
-    else:
-        frame = pd.concat([_read(file) for file in files], ignore_index=True)
+    frame = pd.concat(map(_read, describe(name, split).files[split]), ignore_index=True)
     if name == "vaccines":
         frame = frame[frame["gold"] != ""].assign(target="COVID-19 vaccines")
         frame = frame.replace(dict.fromkeys(["gold", *_ANNOTATORS], _VACCINE_LABELS))
@@ -178,7 +138,7 @@ def _read(file: str) -> pd.DataFrame:
         fetch(file),
         sep="\t" if tabbed else ",",
         quoting=csv.QUOTE_NONE if tabbed else csv.QUOTE_MINIMAL,
-        encoding="cp1252" if file == _SEMEVAL_TRAINING else "utf-8",
+        encoding="cp1252" if file.endswith("task6-trainingdata.txt") else "utf-8",
         dtype=str,
         keep_default_na=False,
     ).rename(columns=_COLUMNS)
@@ -190,22 +150,20 @@ def _rated_dev_rows(name: str) -> pd.Series:
     return rated.loc[rated["dataset"] == name, "row"]
 
 
-@functools.cache
-def _sources() -> pd.DataFrame:
-    """Each source file's repository, commit, path, size and SHA-256, indexed by its name."""
-    return pd.read_csv(paths.DATA / "sources.tsv", sep="\t", index_col="file")
-
-
 def sha256(name: str) -> str:
-    """The hash that the published file must have."""
-    return str(_sources().at[name, "sha256"])
+    """The hash of a published file, or of one of ours as text, whatever its line ends."""
+    if name in _SOURCES.index:
+        return str(_SOURCES.at[name, "sha256"])
+    return hashlib.sha256(fetch(name).read_text(encoding="utf-8").encode()).hexdigest()
 
 
 def fetch(name: str) -> Path:
-    """A verified local copy: from the `BCARE_DATA_MIRROR` folder if set, else downloaded once."""
+    """A file of ours, or a verified copy of a published one: mirrored, or downloaded once."""
+    if name not in _SOURCES.index:
+        return paths.DATA / name
     import pooch  # slow to import, and a book built from the record never needs it
 
-    url = URL.format_map(_sources().loc[name])
+    url = URL.format_map(_SOURCES.loc[name])
     if mirror := os.environ.get("BCARE_DATA_MIRROR"):
         path = Path(mirror).expanduser() / name
         if not path.is_file():

@@ -1,6 +1,5 @@
 """Which rows a study covers, and how a stage's table for them is loaded or computed."""
 
-import inspect
 import os
 import time
 from collections import Counter, defaultdict
@@ -12,17 +11,17 @@ from typing import Any, ClassVar, Self
 import pandas as pd
 
 from bcare.errors import UserError
-from bcare.experiment import datasets, table_store
+from bcare.experiment import cells, datasets, table_store
 from bcare.experiment.table_store import Record, Spec
 from bcare.inference import calls, models, prompts
 from bcare.inference.backends import sharding
 from bcare.inference.cache import digest
-from bcare.inference.calls import Backend, Generate, Reply, Request
+from bcare.inference.calls import Backend, Generate, Reply
 
 KEY = ["dataset", "row"]
 Limit = int | str | None
-# Takes each example's requests and gives each example's replies.
-Ask = Callable[[Sequence[Sequence[Request]]], list[list[Reply]]]
+# Gives each example's replies to its requests: from the stage's model, or from another stage's.
+Ask = Callable[..., list[list[Reply]]]
 
 
 def resolve_limit(
@@ -134,15 +133,14 @@ class Study:
         specs = {name: self.spec(stage, name) for name in rows["dataset"].unique()}
         parts = []
         for name, spec in specs.items() if stage.is_stored and not self.refresh else ():
-            for origin, record in self._stored(spec).items():
+            for origin, record in self.stored(spec).items():
                 table = record.table.assign(dataset=name, origin=origin)
                 # A row that failed is tried again.
                 parts.append(table[table["failure"] == ""] if "failure" in table else table)
         have = pd.MultiIndex.from_frame(pd.concat(parts or [rows.head(0)])[KEY])
         missing = rows[~pd.MultiIndex.from_frame(rows).isin(have)]
-        for precision, at in self._by_precision(stage, missing):
-            computed = self._compute(stage, specs, missing.iloc[at], precision)
-            parts.append(computed.assign(origin="computed"))
+        if len(missing):
+            parts.append(self._compute(stage, specs, missing).assign(origin="computed"))
         result = rows.merge(pd.concat(parts).drop_duplicates(KEY), on=KEY, how="left")
         for name, part in result.groupby("dataset", sort=False):
             failed = int(part.get("failure", pd.Series()).ne("").sum())
@@ -151,32 +149,12 @@ class Study:
             self._note(Use(specs[name], failed=failed, truncated=truncated, **origins))
         return result.drop(columns="origin")
 
-    def _by_precision(self, stage: Stage, rows: pd.DataFrame) -> list[tuple[str | None, Any]]:
-        """Each precision at which these rows' tables go on, with the positions of its rows."""
-        wanted = {name: self.precision(stage, name) or "" for name in set(rows["dataset"])}
-        groups = rows.groupby(rows["dataset"].map(wanted).to_numpy()).indices
-        return [(str(precision) or None, at) for precision, at in groups.items()]
-
-    def precision(self, stage: Stage, dataset: str) -> str | None:
-        """The precision at which this stage's table for a dataset goes on, if one is stored."""
+    def _precision(self, stage: Stage, dataset: str) -> str:
+        """The precision at which this stage's table for a dataset goes on, or "" for any."""
         if self.refresh and os.environ.get("BCARE_PRECISION"):
-            return None
-        stored = self._stored(self.spec(stage, dataset))
-        return next((record.precision for record in stored.values()), None)
-
-    def generated(
-        self, stage: Stage, examples: pd.DataFrame, requests: Sequence[Request]
-    ) -> list[Reply]:
-        """The replies behind a stage's table, one per example, for another model's stage to read.
-
-        They come from the call cache, or are asked for again at that table's precision.
-        """
-        found: dict[int, Reply] = {}
-        for precision, at in self._by_precision(stage, examples):
-            backend = models.backend(str(stage.model), precision, generates=True)
-            replies = calls.ask(backend, [requests[i] for i in at], self.max_calls)
-            found.update(zip(at, replies, strict=True))
-        return [found[i] for i in range(len(requests))]
+            return ""
+        stored = self.stored(self.spec(stage, dataset)).values()
+        return next((record.precision for record in stored), None) or ""
 
     def _note(self, use: Use) -> None:
         if not calls.in_dry_run():
@@ -186,7 +164,7 @@ class Study:
         if not calls.in_dry_run():
             table_store.write(self.folder, record)
 
-    def _stored(self, spec: Spec) -> dict[str, Record]:
+    def stored(self, spec: Spec) -> dict[str, Record]:
         """The shipped record and our own, as far as they exist and share one precision."""
         shipped = table_store.find(table_store.SHIPPED, spec)
         own = table_store.find(self.folder, spec)
@@ -197,24 +175,28 @@ class Study:
             own = None
         return {name: each for name, each in [("recorded", shipped), ("earlier", own)] if each}
 
-    def _compute(
-        self, stage: Stage, specs: dict[str, Spec], rows: pd.DataFrame, precision: str | None
-    ) -> pd.DataFrame:
+    def _compute(self, stage: Stage, specs: dict[str, Spec], rows: pd.DataFrame) -> pd.DataFrame:
         calls.take_turn()
-        sources = [self.catalogue.load(name, self.split) for name in rows["dataset"].unique()]
-        examples = rows.merge(pd.concat(sources), on=KEY, validate="one_to_one")
+        names = rows["dataset"].unique()
+        sources = pd.concat(self.catalogue.load(name, self.split) for name in names)
+        examples = rows.merge(sources, on=KEY, validate="one_to_one")
         costs: dict[str, Counter[str]] = defaultdict(Counter)
-        backend: Backend | None = None
+        backends: dict[str, Backend] = {}
 
-        def ask(requests: Sequence[Sequence[Request]]) -> list[list[Reply]]:
-            nonlocal backend
+        def ask(requests: Sequence[Any], of: Stage | None = None) -> list[list[Reply]]:
+            of = of or stage
             generates = any(isinstance(request, Generate) for each in requests for request in each)
-            backend = models.backend(str(stage.model), precision, generates)
-            grouped = calls.ask_each(backend, requests, self.max_calls)
-            for name, replies in zip(examples["dataset"], grouped, strict=True):
-                for reply in replies:
-                    costs[name].update(calls.cost(reply))
-            return grouped
+            precisions = examples["dataset"].map({x: self._precision(of, x) for x in names})
+            found: dict[int, list[Reply]] = {}
+            for precision, part in examples["dataset"].groupby(precisions):
+                backend = models.backend(str(of.model), precision or None, generates)
+                replies = calls.ask_each(backend, [requests[i] for i in part.index], self.max_calls)
+                found.update(zip(part.index, replies, strict=True))
+                for i, name in part.items() if of is stage else ():
+                    backends[name] = backend
+                    for reply in found[i]:
+                        costs[name].update(calls.cost(reply))
+            return [found[i] for i in examples.index]
 
         start = time.perf_counter()
         try:
@@ -222,17 +204,17 @@ class Study:
         except UserError as error:
             if not isinstance(error.__cause__, ImportError):
                 raise
-            name = examples["dataset"].iloc[0]
-            known = ", ".join(map(models.short_name, table_store.models(name, self.split)))
-            raise UserError(f"Recorded for {name}: {known or 'no model'}. {error}") from None
+            known = ", ".join(map(models.short_name, table_store.models(names[0], self.split)))
+            raise UserError(f"Recorded for {names[0]}: {known or 'no model'}. {error}") from None
         each_took = (time.perf_counter() - start) / len(table)
-        hardware, precision = (backend.hardware, backend.precision) if backend else (None, None)
-        for name, part in table.groupby("dataset", sort=False):
-            cost = costs[name] or {"seconds": each_took * len(part)}
-            run = table_store.run(hardware, rows=len(part), **cost)
-            new = Record(specs[name], part.drop(columns="dataset"), precision, [run])
-            if stage.is_stored:
-                self._save(table_store.extended(table_store.find(self.folder, new.spec), new))
+        for name, part in table.groupby("dataset", sort=False) if stage.is_stored else ():
+            new = Record(specs[name], part.drop(columns="dataset"))
+            if backend := backends.get(name):
+                new.precision = backend.precision
+                new.runs = [table_store.run(backend.hardware, rows=len(part), **costs[name])]
+            else:
+                new.runs = [table_store.run(None, rows=len(part), seconds=each_took * len(part))]
+            self._save(table_store.extended(table_store.find(self.folder, new.spec), new))
         return table
 
     def summary(self, function: Callable[..., pd.DataFrame], *arguments: Any) -> pd.DataFrame:
@@ -240,7 +222,7 @@ class Study:
 
         The result is stored under the function's code and its arguments, so with the defaults it
         is read from the record and needs no source data. It must hold no text or gold label, and
-        the function must take all that it depends on as arguments, other functions included.
+        the function must take as arguments all that its `cells.source` does not show.
         The index is dropped. `bcare record --check` finds a shipped result that is out of date.
         """
         sources = {name: self.catalogue.fingerprint(name, self.split) for name in self.datasets}
@@ -260,7 +242,7 @@ class Study:
     ) -> tuple[str, pd.DataFrame]:
         """A table that is stored or computed in one piece, after where it came from."""
         sharding.join()
-        if not self.refresh and (stored := self._stored(spec)):
+        if not self.refresh and (stored := self.stored(spec)):
             origin = next(iter(stored))
             return origin, stored[origin].table
         start = time.perf_counter()
@@ -274,7 +256,7 @@ def _keyed(value: Any) -> Any:
     """What stands for a summary's function or argument in its spec."""
     if isinstance(value, pd.DataFrame | pd.Series):
         return value.to_csv(lineterminator="\n", float_format="%.6g")
-    return inspect.getsource(value).split() if callable(value) else value
+    return cells.source(value) if callable(value) else value
 
 
 def _index(dataset: str, split: str) -> pd.DataFrame:

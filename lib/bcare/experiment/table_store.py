@@ -6,6 +6,7 @@ import json
 import os
 import platform
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from importlib import metadata
@@ -106,7 +107,7 @@ def extended(record: Record | None, more: Record) -> Record:
     runs = [dict(run) for run in record.runs]
     for run in more.runs:
         if same := next((each for each in runs if each["setting"] == run["setting"]), None):
-            same["cost"] = {name: same["cost"].get(name, 0) + n for name, n in run["cost"].items()}
+            same["cost"] = dict(Counter(same["cost"]) + Counter(run["cost"]))
         else:
             runs.append(run)
     return Record(more.spec, table.sort_values("row", ignore_index=True), more.precision, runs)

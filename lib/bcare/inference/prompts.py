@@ -13,7 +13,7 @@ from pathlib import Path
 import yaml
 
 from bcare.errors import UserError
-from bcare.inference.calls import Prompt, Reply, Score
+from bcare.inference.calls import Prompt, Score
 
 STANCE_WORDS = {"FAVOR": "favor", "AGAINST": "against", "NONE": "neutral"}
 SENTIMENT_WORDS = {"FAVOR": "positive", "AGAINST": "negative", "NONE": "neutral"}
@@ -180,36 +180,20 @@ def blind_questions(target: str, text: str, labels: Sequence[str]) -> list[Score
     return [yes_or_no(text, question.format(target=target), answer) for question, answer in asked]
 
 
-def _label_line(target: str, shown: str) -> str:
+def label_line(target: str, shown: str) -> str:
+    """The sentence that shows a verifier a prediction."""
     return f"A classifier says the author's opinion of {target} is {SENTIMENT_WORDS[shown]}."
 
 
 def aware_questions(target: str, text: str, labels: Sequence[str], shown: str) -> list[Score]:
     """The blind questions, each with one more line that gives a prediction."""
-    line = f"\n{_label_line(target, shown)}"
+    line = f"\n{label_line(target, shown)}"
     return [
         replace(each, prompt=replace(each.prompt, after=line + each.prompt.after))
         for each in blind_questions(target, text, labels)
     ]
 
 
-def is_it_right(target: str, text: str, shown: str) -> Score:
-    """Asks whether a prediction is right."""
-    return yes_or_no(text, f"{_label_line(target, shown)} Is that right?")
-
-
 def hypothesis(text: str, claim: str) -> Score:
     """Asks an entailment model whether a text entails or contradicts a claim."""
     return Score(Prompt("", clean(text), "", claim), ("entailment", "contradiction"))
-
-
-def implies(target: str, text: str, first: str, second: str) -> Score:
-    """Whether one answer about a text entails another. The target and the text are context."""
-    opening = f"The author's stance on {target} is:"
-    prompt = Prompt("", clean(text), f" {opening} {first}", f"{opening} {second}")
-    return Score(prompt, ("entailment", "neutral", "contradiction"))
-
-
-def is_entailed(reply: Reply) -> bool:
-    """Whether entailment is the likeliest label in the reply to `implies`."""
-    return bool(reply["logprobs"][0] == max(reply["logprobs"]))

@@ -5,7 +5,6 @@ answers, and TriviaQA has `judged`, which holds answers that people judged.
 """
 
 import functools
-import hashlib
 import json
 import sys
 from dataclasses import dataclass
@@ -14,7 +13,6 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from bcare import paths
 from bcare.errors import UserError
 from bcare.experiment import datasets, table_store
 from bcare.experiment.corrector import identity
@@ -25,10 +23,13 @@ PUBLISHED = ("Llama-2-7b-hf", "vicuna-13b-v1.3", "LLaMA-30b-GPTQ")
 JUDGED = "judged"
 # The recorded study has this many training questions for each dev question.
 TRAINING_RATIO = 10
+# The recorded correctors with every layer trained: their training questions, and their seeds.
+WHOLE_ROWS, WHOLE_SEEDS = 625, (0, 1, 2)
+# What is recorded for each published model, to blend its scores with.
+PARTNERS = ("corrector", "transfer", "sizes", "forecast")
 
 _EVOUNA, _TRIVIA = "qa/evouna/TQ.json", "qa/triviaqa/test.txt"
-_SCIQ = {"test": "test", "dev": "validation", "train": "train"}
-_CLASSROOM = paths.DATA / "classroom_questions.csv"
+_CLASSROOM = "classroom_questions.csv"
 _CHAT_SYSTEMS = ("gpt35", "chatgpt", "gpt4", "newbing")
 _SIZES = {"train": 9000, "dev": 500, "test": 500} | dict.fromkeys(PUBLISHED, 1000)
 TITLES = {"sciq": "SciQ", "triviaqa": "TriviaQA", "classroom": "Classroom"}
@@ -49,18 +50,12 @@ def describe(name: str, split: str = "test") -> int:
 
 
 def _files(name: str, split: str) -> list[str]:
-    if split in PUBLISHED:
-        return [f"qa/{name}/answers-{split}.jsonl"]
-    if name == "sciq":
-        return [f"qa/sciq/{file}.txt" for file in _SCIQ.values()]
-    return [_EVOUNA, _TRIVIA] if split == "train" else [_EVOUNA]
+    return [_CLASSROOM] if name == "classroom" else datasets.source_files(name)[split]
 
 
 def fingerprint(name: str, split: str = "test") -> list[str]:
     """The SHA-256 of each file behind a split. Needs no download."""
-    if name == "classroom":
-        return [hashlib.sha256(_CLASSROOM.read_text(encoding="utf-8").encode()).hexdigest()]
-    return [datasets.sha256(file) for file in _files(name, split)]
+    return list(map(datasets.sha256, _files(name, split)))
 
 
 def load(name: str, split: str = "test") -> pd.DataFrame:
@@ -72,8 +67,8 @@ def load(name: str, split: str = "test") -> pd.DataFrame:
     """
     size = describe(name, split)
     if name == "classroom":
-        frame = pd.read_csv(_CLASSROOM, dtype=str).query("split == @split").drop(columns="split")
-        frame["references"] = frame["references"].str.split("|").map(tuple)
+        frame = pd.read_csv(datasets.fetch(_CLASSROOM), dtype=str).query("split == @split")
+        frame = frame[["text"]].assign(references=frame["references"].str.split("|").map(tuple))
     elif split in PUBLISHED:
         frame = _published(*_files(name, split))
     elif split == JUDGED:
@@ -100,7 +95,7 @@ def _pairs(file: str) -> pd.DataFrame:
 
 
 def _sciq(split: str) -> pd.DataFrame:
-    *earlier, own = map(_pairs, _files("sciq", split)[: list(_SCIQ).index(split) + 1])
+    *earlier, own = map(_pairs, _files("sciq", split)[: ["test", "dev", "train"].index(split) + 1])
     return own.drop([key for each in earlier for key in each.index], errors="ignore")
 
 

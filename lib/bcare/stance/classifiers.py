@@ -16,7 +16,7 @@ from bcare.experiment.table_store import Spec
 from bcare.inference import prompts
 from bcare.inference.backends import checkpoints
 from bcare.inference.cache import digest
-from bcare.inference.calls import Generate, Reply, Score
+from bcare.inference.calls import Score
 from bcare.stance import fine_tuned, large_verifier
 
 TFIDF = "tfidf"
@@ -44,20 +44,6 @@ def classification(study: Study, model: str) -> Stage:
     return stages.asking("classification", 1, model, requests, stages.read_logp)
 
 
-def greedy(study: Study, model: str) -> Stage:
-    """The stage that gives `greedy`: the label in the model's own answer, or "" if none."""
-    chosen = wording(study, model)
-    max_tokens = 16 if chosen.in_paper_style else 4
-
-    def requests(target: str, text: str, labels: Labels) -> list[Generate]:
-        return [Generate(prompts.classify(target, text, labels, chosen).prompt, max_tokens)]
-
-    def read(replies: list[Reply], labels: Labels) -> dict[str, str]:
-        return {"greedy": prompts.read_label(replies[0]["texts"][0], labels, chosen)}
-
-    return stages.asking("greedy", 1, model, requests, read)
-
-
 def probabilities(study: Study, model: str, rows: pd.DataFrame | None = None) -> pd.DataFrame:
     """A language model's `p_<label>` for the study's rows, or the given ones.
 
@@ -69,11 +55,9 @@ def probabilities(study: Study, model: str, rows: pd.DataFrame | None = None) ->
     result = table[[*KEY, "truncated", "failure"]].copy()
     for dataset, part in table.groupby("dataset"):
         labels = datasets.labels(str(dataset))
-        columns = frames.class_columns("logp", labels)
-        if stages.in_paper_style(study, model):
-            logp = part.reindex(columns=columns).to_numpy()
-        else:
-            logp = stages.centred(study, stage, str(dataset), part, columns)
+        logp = part.reindex(columns=frames.class_columns("logp", labels))
+        if not stages.in_paper_style(study, model):
+            logp -= stages.leaning(study, stage, str(dataset))[logp.columns]
         result.loc[part.index, frames.class_columns("p", labels)] = softmax(logp, axis=1)
     return result
 

@@ -7,14 +7,6 @@ from bcare.errors import UserError
 
 NAME = "large"
 CONDITIONS = ("blind", "repeat", "continuous", "aware")
-PROVENANCE = (
-    "The large verifier's evidence is recorded and model-labelled, by a large general-purpose "
-    "language model whose exact version was not recorded. It saw only target and text, shuffled, "
-    "about 100 texts per request and 1,000 per conversation, where the paper sends one. It rated "
-    "each class separately and gave no label. The benchmarks are public, so it may have met them "
-    "in training. One ablation also showed it a prediction. The book cannot regenerate "
-    "these tables."
-)
 
 
 def evidence(rows: pd.DataFrame, condition: str = "blind", split: str = "test") -> pd.DataFrame:
