@@ -55,7 +55,7 @@ def test_each_limit_holds_for_any_reviewer(queues, name, within):
     found, truth = reviewed(queues, REVIEWERS[name], within=within), WRONG[within].sum()
     assert (found["low"] > truth).mean() <= 0.035
     assert (found["high"] < truth).mean() <= 0.035
-    assert (found["known"] <= found["low"]).all()
+    assert (found["found"] <= found["low"]).all()
     assert (found["low"] <= found["high"]).all()
 
 
@@ -81,14 +81,8 @@ def test_an_audit_that_is_proved_wrong_is_set_aside():
     reached, answered = np.arange(100) < 30, np.arange(100) < 70
     sample = estimates.Sample(np.ones(100, bool), reached, answered)
     (line,) = estimates.totals(sample, ~reached, np.zeros(100, int), 0.025).itertuples()
-    assert (line.known, line.low, line.high) == (40, 40, 70)
+    assert (line.found, line.low, line.high) == (40, 40, 70)
     assert np.isnan(line.estimate)
-
-
-def test_guesses_take_any_scale_of_priority():
-    rows = pd.DataFrame({"prediction": list("aaab"), "suggested": ["", "b", "a", "b"]})
-    found = estimates.guesses(rows.assign(priority=[np.inf, 900, 2, -5]), ["a", "b"])
-    assert found.T.tolist() == [[0, 0.25, 1, 0], [0, 0.75, 0, 1]]
 
 
 @pytest.mark.parametrize("size", [10, 40, 100, 250])
@@ -103,7 +97,7 @@ def test_a_range_cut_to_the_files_covers_when_one_group_holds_every_hit(size, ra
 
     def counted(sampled, rows):
         low, high = (end(found, sampled, rows, 0.025) for end in (audit.at_least, audit.at_most))
-        return pd.DataFrame({"known": found, "unknown": rows - sampled, "low": low, "high": high})
+        return pd.DataFrame({"found": found, "unknown": rows - sampled, "low": low, "high": high})
 
     own, whole = counted(sampled, size).assign(estimate=np.nan), counted(40, 400)
     cut = estimates.within(own, whole)

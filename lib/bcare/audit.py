@@ -30,7 +30,7 @@ def draw(rows: int | Sized, riskiest: int, audited: int, seed: int = 0) -> pd.Da
     of the queue is a random sample of it, and is 0 for the rest. With the same seed, a larger
     audit contains a smaller one.
     """
-    size = _size(rows)
+    size = len(rows) if isinstance(rows, Sized) else int(rows)
     if min(riskiest, audited) < 0 or riskiest + audited > size:
         raise UserError(
             f"{riskiest:,} riskiest and {audited:,} audited rows cannot be taken from {size:,}: "
@@ -38,21 +38,31 @@ def draw(rows: int | Sized, riskiest: int, audited: int, seed: int = 0) -> pd.Da
         )
     if seed < 0:
         raise UserError(f"seed must be 0 or more, not {seed}.")
-    generator, below = np.random.default_rng(seed), size - riskiest
-    chosen = np.r_[np.arange(riskiest), riskiest + generator.permutation(below)[:audited]]
+    generator = np.random.default_rng(seed)
+    chosen = np.r_[np.arange(riskiest), riskiest + generator.permutation(size - riskiest)[:audited]]
     item = np.zeros(size, dtype=np.int64)
     item[chosen] = generator.permutation(len(chosen)) + 1
-    is_top = np.arange(size) < riskiest
-    design = {
-        "stratum": pd.Index(STRATA).take(np.select([is_top, item > 0], [0, 1], 2)),
-        "inclusion_probability": np.where(is_top, 1.0, audited / max(below, 1)),
-        "item": item,
-    }
-    return pd.DataFrame(design, rows.index if isinstance(rows, pd.DataFrame | pd.Series) else None)
+    index = rows.index if isinstance(rows, pd.DataFrame | pd.Series) else None
+    return design(pd.Series(item, index), np.arange(size) < riskiest)
 
 
-def _size(rows: int | Sized) -> int:
-    return len(rows) if isinstance(rows, Sized) else int(rows)
+def design(item: pd.Series, is_riskiest: ArrayLike, groups: ArrayLike = 0) -> pd.DataFrame:
+    """The table of `draw` for these items. Within each of the `groups`, the audit is uniform."""
+    is_chosen = item > 0
+    return pd.DataFrame(
+        {
+            "stratum": np.select([is_riskiest, is_chosen], STRATA[:2], STRATA[2]),
+            "inclusion_probability": is_chosen.groupby(cells(is_riskiest, groups)).transform(
+                "mean"
+            ),
+            "item": item,
+        }
+    )
+
+
+def cells(is_riskiest: ArrayLike, groups: ArrayLike) -> Counts:
+    """Numbers the parts of a design: the riskiest rows, and the others of each group."""
+    return pd.factorize(np.where(is_riskiest, -1, groups))[0]
 
 
 def _ruled_out(
@@ -123,7 +133,7 @@ def assumed_probabilities(rows: int, error_rate: float, auroc: float) -> Floats:
 
 
 def plan(
-    rows: int | Sized,
+    rows: int,
     budget: int,
     *,
     probabilities: ArrayLike | None = None,
@@ -140,41 +150,40 @@ def plan(
     that of the interval for a label's share, at its widest: when half of the rows have the label.
     `clean_bound` is the error rate below the threshold that an audit without errors would certify.
     """
-    size = _size(rows)
     check_share("level", level, 0.95)
-    if min(size, budget) < 1 or budget != int(budget):
+    if min(rows, budget) < 1 or budget != int(budget):
         raise UserError(f"A plan needs rows, and a budget of 1 or more whole rows, not {budget}.")
     if probabilities is None and error_rate is not None and auroc is not None:
-        chances = assumed_probabilities(size, error_rate, auroc)
+        chances = assumed_probabilities(rows, error_rate, auroc)
         assumption = f"an error rate of {100 * error_rate:.3g}% and an AUROC of {auroc:.3g}"
     elif probabilities is not None and error_rate is None and auroc is None:
         chances = np.asarray(probabilities, dtype=float)
-        if chances.shape != (size,) or not ((chances >= 0) & (chances <= 1)).all():
-            raise UserError(f"Give {size:,} error probabilities from 0 to 1, one for each row.")
+        if chances.shape != (rows,) or not ((chances >= 0) & (chances <= 1)).all():
+            raise UserError(f"Give {rows:,} error probabilities from 0 to 1, one for each row.")
         assumption = f"the given error probabilities, which average {100 * chances.mean():.3g}%"
     else:
         raise UserError("Give either each row's error probability, or an error rate and an AUROC.")
 
-    budget = min(int(budget), size)
-    audited = np.unique([round(share * budget) for share in SHARES]).astype(np.int64)
+    budget = min(int(budget), rows)
+    audited = np.unique([round(share * budget) for share in SHARES])
     riskiest, tail = budget - audited, (1 - level) / 2
-    below, divisor = size - riskiest, np.maximum(size - riskiest, 1)
-    wrong_below = np.r_[np.cumsum(chances[::-1])[::-1], 0][riskiest]
-    left = wrong_below * (1 - audited / divisor)
+    below = rows - riskiest
+    wrong_below = np.array([chances[top:].sum() for top in riskiest])
+    found = wrong_below * (audited / below.clip(1))
 
     def width(hits: ArrayLike) -> Floats:
-        return (at_most(hits, audited, below, tail) - at_least(hits, audited, below, tail)) / size
+        return (at_most(hits, audited, below, tail) - at_least(hits, audited, below, tail)) / rows
 
     return pd.DataFrame(
         {
             "audit_share": audited / budget,
             "riskiest": riskiest,
             "audited": audited,
-            "errors_fixed": np.maximum(chances.sum() - left, 0),
-            "errors_left": left,
-            "interval_width": width(np.round(wrong_below - left)),
+            "errors_fixed": chances.sum() - wrong_below + found,
+            "errors_left": wrong_below - found,
+            "interval_width": width(found.round()),
             "share_width": width(audited // 2),
-            "clean_bound": at_most(0, audited, below, 1 - level) / divisor,
+            "clean_bound": at_most(0, audited, below, 1 - level) / below.clip(1),
             "assumption": f"Assumed, not measured: {assumption}.",
         }
     )

@@ -8,7 +8,7 @@ answer outside the sample is a fact about its own row and about no other.
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,6 +32,15 @@ class Sample:
     reached: Flags
     answered: Flags
 
+    @property
+    def audited(self) -> Flags:
+        """The random sample of the rows that were not picked."""
+        return self.below & self.reached
+
+    def rest(self, hit: ArrayLike, tail: float) -> pd.Series:
+        """The `totals` of the rows that were not picked."""
+        return totals(self, hit, np.where(self.below, 0, 1), tail).iloc[0]
+
 
 def reached(item: ArrayLike, decided: ArrayLike) -> Flags:
     """The rows of the queue that the review may have seen, given each row's `item` (0 for none).
@@ -44,18 +53,6 @@ def reached(item: ArrayLike, decided: ArrayLike) -> Flags:
     done = np.sort(items[np.asarray(decided, dtype=bool) & (items > 0)])
     end = done[-1] + np.diff(done, prepend=0).max() if len(done) else 0
     return (items > 0) & (items <= end)
-
-
-def guesses(rows: pd.DataFrame, labels: Sequence[str]) -> Floats:
-    """Stand-ins for each label's probability, shape (rows, labels), where there is no model.
-
-    The higher a row's `priority`, on any scale, the more its `suggested` label counts against its
-    `prediction`. A bad guess costs width, not coverage.
-    """
-    risky = rows["priority"].astype(float).rank(pct=True, na_option="bottom")
-    predicted, suggested = rows["prediction"], rows["suggested"]
-    shares = [(1 - risky) * (predicted == each) + risky * (suggested == each) for each in labels]
-    return np.array(shares, dtype=float).T
 
 
 def ppi_interval() -> Callable[..., tuple[Floats, Floats]]:
@@ -88,18 +85,14 @@ def powered(hits: Flags, guess: Floats, elsewhere: Floats, tail: float) -> tuple
 
 
 def totals(
-    sample: Sample,
-    hit: Flags,
-    groups: NDArray[np.intp],
-    tail: float,
-    guess: Floats | None = None,
+    sample: Sample, hit: ArrayLike, groups: audit.Counts, tail: float, guess: Floats | None = None
 ) -> pd.DataFrame:
-    """How many rows of each group are hits: `estimate`, `low`, `high` and `method`.
+    """How many of each group's `rows` are hits: `estimate`, `low`, `high` and `method`.
 
-    Also how many are `known` to be hits, and how many are `unknown`. `hit` is read only where a row
-    is answered, and `groups` numbers the groups from 0. Each limit fails with a chance of at most
-    `tail`. With a `guess` for every row, made without the audit's labels, the figures for the rows
-    that were not picked are prediction-powered where `powered` allows.
+    Also how many are `labelled`, `audited` with a label, `found` to be hits, and `unknown`. `hit`
+    is read only where a row is answered, and `groups` numbers the groups from 0. Each limit fails
+    with a chance of at most `tail`. With a `guess` for every row, made without the audit's labels,
+    the figures for the rows that were not picked are prediction-powered where `powered` allows.
 
     `method` is "exact", "ppi", "counted" if every row is answered, or "worst case" if no sample
     speaks for the unanswered rows. `estimate` comes from the same count as the limits. It takes
@@ -111,7 +104,7 @@ def totals(
     def count(flags: Flags | slice) -> audit.Counts:
         return np.bincount(cells[flags], minlength=2 * size).reshape(2, size)
 
-    hit, usable = hit & sample.answered, sample.reached & sample.answered
+    hit, usable = np.asarray(hit) & sample.answered, sample.reached & sample.answered
     rows, known, unknown = count(slice(None)), count(hit), count(~sample.answered)
     drawn, answers, hits = count(sample.reached), count(usable), count(hit & usable)
     is_sampled = (drawn > 0) & (drawn < rows)
@@ -143,10 +136,10 @@ def totals(
     low = np.where(is_refuted, known, np.maximum(low, known))
     high = np.where(is_refuted, known + unknown, np.minimum(high, known + unknown))
     estimate = np.where(unknown, np.where(is_refuted, np.nan, np.clip(estimate, low, high)), known)
-    summed = {"known": known, "unknown": unknown, "estimate": estimate, "low": low, "high": high}
-    return pd.DataFrame({name: each.sum(axis=0) for name, each in summed.items()}).assign(
-        method=method
-    )
+    summed = {"rows": rows, "labelled": rows - unknown, "unknown": unknown, "found": known}
+    summed |= {"estimate": estimate, "low": low, "high": high}
+    lines = pd.DataFrame({name: each.sum(axis=0) for name, each in summed.items()})
+    return lines.assign(audited=answers[0], method=method)
 
 
 def within(groups: pd.DataFrame, whole: pd.Series) -> pd.DataFrame:
@@ -155,10 +148,10 @@ def within(groups: pd.DataFrame, whole: pd.Series) -> pd.DataFrame:
     A group has at most the file's hits less those known elsewhere, and likewise for its misses. A
     group whose own estimate is ruled out in this way has none.
     """
-    known_elsewhere = whole["known"] - groups["known"]
-    possible_elsewhere = known_elsewhere + whole["unknown"] - groups["unknown"]
+    found_elsewhere = whole["found"] - groups["found"]
+    possible_elsewhere = found_elsewhere + whole["unknown"] - groups["unknown"]
     low = groups["low"].clip(lower=whole["low"] - possible_elsewhere)
-    high = groups["high"].clip(upper=whole["high"] - known_elsewhere)
+    high = groups["high"].clip(upper=whole["high"] - found_elsewhere)
     # Where the two ranges do not meet, one has missed, and the group's own rows are believed.
     low, high = low.where(low <= high, groups["low"]), high.where(low <= high, groups["high"])
     estimate = groups["estimate"].where(groups["estimate"].between(low, high))

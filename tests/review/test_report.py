@@ -1,6 +1,5 @@
 """The report on a review: its figures, and that its words are true in each odd case."""
 
-import dataclasses
 import json
 import shutil
 import subprocess
@@ -18,13 +17,13 @@ from playwright.sync_api import expect, sync_playwright
 from scipy.stats import hypergeom
 
 import bcare
-from bcare import audit, estimates, paths
+from bcare import audit, paths
 from bcare.commands import cli
 from bcare.errors import UserError
-from bcare.files.labels import STANCES, LabelSet
+from bcare.files.labels import STANCES
 from bcare.label_model import LabelModel
 from bcare.review import report, wording
-from bcare.review.outcome import Origin, Outcome
+from bcare.review.folder import Review
 from lab_server import SLOW, jupyterlab
 
 CHAPTER = paths.HOME / "notebooks/16_your_own_data.ipynb"
@@ -113,7 +112,7 @@ def test_a_stratified_audits_methods_say_what_the_figures_rest_on():
     rows = review(audited=125)
     rows["is_extra"] = (rows["stratum"] == "audit") & ((rows["stratum"] == "audit").cumsum() > 75)
     agreement = types.SimpleNamespace(items=8, share=0.75, kappa=0.61)
-    origin = Origin(agreement=agreement, reviewers=2, settled=1, disputed=1, replanned=3)
+    origin = {"agreement": agreement, "reviewers": 2, "settled": 1, "disputed": 1, "replanned": 3}
     made = report.make(rows, LABELS, by="target", stratified="target", origin=origin)
     assert made.errors["audited"].tolist()[0] == 75 and made.errors["audited"][1:].sum() == 125
     for words in [
@@ -275,7 +274,7 @@ def test_any_mix_of_decisions_gives_json_and_limits_that_are_possible():
             found["progress"][key] for key in ["labelled", "unsure", "skipped", "not_reached"]
         )
         assert states == (rows["item"] > 0).sum()
-        assert "nan" not in made.markdown() + wording.html(made, is_page=True)
+        assert "nan" not in made.markdown() + wording.render(made, "report.html")
 
 
 @pytest.mark.slow
@@ -319,6 +318,10 @@ def test_prediction_powered_where_the_audit_allows():
     assert "prediction-powered" in made.methods
     assert made.bound == report.make(rows, LABELS, bound=0.5).bound
 
+    by_order = report.make(rows.assign(priority=1e6 * rows["priority"] - 5), LABELS, method="ppi")
+    assert by_order.errors.equals(report.make(rows, LABELS, method="ppi").errors)
+    assert by_order.errors.at[0, "method"] == "ppi"
+
     small = review(audited=20)
     made = report.make(small, LABELS, method="ppi")
     assert made.shares.equals(report.make(small, LABELS).shares)
@@ -335,9 +338,9 @@ def test_the_missing_extra_is_named(monkeypatch):
 @pytest.mark.parametrize(
     ("change", "options", "said"),
     [
-        ({"decision": "maybe"}, {}, "decision of ranked row 1 is 'maybe'"),
-        ({"prediction": "?"}, {}, "prediction of ranked row 1"),
-        ({"stratum": "top"}, {}, "stratum of ranked row 1"),
+        ({"decision": "maybe"}, {}, "Row 7, column 'decision', holds 'maybe'"),
+        ({"prediction": "?"}, {}, "Row 7, column 'prediction'"),
+        ({"stratum": "top"}, {}, "Row 7, column 'stratum'"),
         ({"item": 0}, {}, "item 0"),
         ({}, {"by": ["topic"]}, "no column 'topic'"),
         ({}, {"level": 95}, "level must"),
@@ -420,17 +423,23 @@ def test_the_table_keeps_the_frames_index_and_types(ranked, finished):
     wrong = {name: (table[name] != table["gold"]).sum() for name in ("corrected", "likeliest")}
     assert result.likeliest.low <= wrong["likeliest"] <= result.likeliest.high < wrong["corrected"]
     assert '"likeliest" is the better column' in result.markdown()
-    assert "private words" not in repr(result) + result.markdown() + wording.html(result, True)
+    assert "private words" not in repr(result) + result.markdown() + wording.render(
+        result, "report.html", is_page=True
+    )
 
 
 @pytest.mark.slow
-def test_the_model_never_sees_an_audited_label(finished):
-    outcome = finished.outcome()
-    decided, changed = outcome.decided, {}
+def test_the_model_never_sees_an_audited_label(finished, tmp_path):
+    before, changed = finished.corrected(), {}
     for stratum in ("audit", "riskiest"):
-        decision = decided["decision"].mask(decided["stratum"] == stratum, "NONE")
-        other = dataclasses.replace(outcome, decided=decided.assign(decision=decision))
-        changed[stratum] = not np.array_equal(other.chances, outcome.chances)
+        other = Review.open(shutil.copytree(finished.folder, tmp_path / stratum))
+        sheet = pd.read_csv(other.folder / "queue.csv")
+        is_changed = sheet["item"].isin(before["item"][before["stratum"] == stratum])
+        sheet.loc[is_changed, "decision"] = "NONE"
+        sheet.to_csv(other.folder / "queue.csv", index=False)
+        changed[stratum] = not np.array_equal(
+            other.corrected()["chance_wrong"], before["chance_wrong"]
+        )
     assert changed == {"audit": False, "riskiest": True}
 
 
@@ -446,13 +455,10 @@ def test_the_errors_left_in_likeliest_are_covered(stop):
     for seed in range(100):
         drawn = audit.draw(size, 100, 100, seed)
         is_decided = drawn["item"].between(1, 200 * stop)
-        decided = drawn.assign(decision=np.where(is_decided, np.take(STANCES, gold), ""))
-        chances = Outcome(drawn[[]], decided, LabelSet(), model=model).chances
-        reached = estimates.reached(drawn["item"], is_decided)
-        sample = estimates.Sample(np.arange(size) >= 100, reached, is_decided.to_numpy())
-        found = report._likeliest(
-            sample, chances, predicted, np.where(is_decided, gold, predicted), 0.95
-        )
+        rows = drawn.assign(decision=np.where(is_decided, np.take(STANCES, gold), ""), priority=0)
+        rows["prediction"] = np.take(STANCES, predicted)
+        chances = model.chances(np.where(is_decided & (drawn["stratum"] == "riskiest"), gold, -1))
+        found = report.make(rows, STANCES, chances=chances).likeliest
         truth = (chances.argmax(axis=1) != gold)[~is_decided].sum()
         covered.append(found.low <= truth <= found.high)
         misses.append(found.estimate - truth)

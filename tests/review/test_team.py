@@ -104,12 +104,12 @@ def test_agreement_is_between_people_whatever_their_files_are_called(disputing, 
     both = shared(disputing)
     pairs = pd.Series([gold[x] for x in both + both[2:]] + [other(gold[x]) for x in both[:2]])
     share, chance = 1 - 2 / len(both), (pairs.value_counts(normalize=True) ** 2).sum()
-    before = disputing.outcome().origin
+    before = disputing.report().origin
     assert (before.agreement.items, before.disputed, before.reviewers) == (len(both), 2, 2)
     assert before.agreement.kappa == pytest.approx((share - chance) / (1 - chance))
     for name in ("queue-A - Copy.csv", "queue-A.xlsx", "returned/queue-undisputed.csv"):
         hand_in(disputing, gold, "queue-A.csv", to=name)
-    assert disputing.outcome().origin == before
+    assert disputing.report().origin == before
 
 
 def test_a_dispute_is_settled_in_a_sheet_of_any_name(disputing, gold, run):
@@ -120,7 +120,7 @@ def test_a_dispute_is_settled_in_a_sheet_of_any_name(disputing, gold, run):
     assert listed == [first, second]
     run("report", disputing.folder)
     assert hand_in(disputing, gold, "disputed.xlsx") == [second]
-    origin = disputing.outcome().origin
+    origin = disputing.report().origin
     assert (origin.disputed, origin.settled, origin.agreement.items) == (
         0,
         2,
@@ -134,12 +134,12 @@ def test_a_persons_later_label_stands_and_unnamed_ones_are_in_dispute(team, rank
     hand_in(team, {item: "NONE"}, "queue-A.csv", to="z.csv")
     os.utime(team.folder / "z.csv", (0, 0))
     hand_in(team, {item: "FAVOR"}, "queue-A.csv")
-    assert team.decisions() == {item: "FAVOR"} and team.outcome().origin.agreement is None
-    assert f"replaced: item {item} in z.csv" in team.outcome().notes[-1]
+    assert team.decisions() == {item: "FAVOR"} and team.report().origin.agreement is None
+    assert f"replaced: item {item} in z.csv" in team.notes()[-1]
     alone = queue(ranked, tmp_path / "alone", 5)
     hand_in(alone, {1: "NONE"}, to="hers.csv")
     hand_in(alone, {1: "FAVOR"}, to="his.csv")
-    assert alone.decisions() == {1: "?"} and alone.outcome().origin.agreement is None
+    assert alone.decisions() == {1: "?"} and alone.report().origin.agreement is None
 
 
 def test_copying_a_sheet_or_the_folder_undoes_no_correction(team, tmp_path):
@@ -169,7 +169,7 @@ def test_one_person_is_one_reviewer_however_they_sign(ranked, tmp_path):
     review.decide(1, "NONE")
     sheet(review, {1: "NONE"}).assign(reviewer="ann").to_csv(tmp_path / "a.csv", index=False)
     hand_in(review, {2: "NONE"})
-    origin = review.outcome().origin
+    origin = review.report().origin
     assert (origin.reviewers, origin.agreement) == (1, None)
 
 
@@ -224,15 +224,15 @@ def test_carried_disputes_stay_open_and_later_decisions_follow(disputing, file, 
     run(*command)
     later = Review.open("next")
     assert later.rows()["decision"].equals(disputing.rows()["decision"])
-    assert later.outcome().origin.disputed == 2 == len(sheet(later, name="disputed.xlsx"))
+    assert later.report().origin.disputed == 2 == len(sheet(later, name="disputed.xlsx"))
     assert len(later.waiting()) == (0 if budget == 40 else 25)
     hand_in(later, truth(later), "disputed.xlsx", to="one.csv")
-    assert later.outcome().origin.disputed == 0
+    assert later.report().origin.disputed == 0
     Path("next/one.csv").unlink()
     disputing.decide(first, gold[first], settles=True)
     run(*command)
     assert later.rows()["decision"].equals(disputing.rows()["decision"])
-    assert later.outcome().origin.disputed == 1 and disputing.decisions()[second] == "?"
+    assert later.report().origin.disputed == 1 and disputing.decisions()[second] == "?"
 
 
 @pytest.mark.parametrize("done", [20, 40])
@@ -296,7 +296,7 @@ def test_sheets_of_format_2_belong_to_whoever_was_dealt_them(tmp_path):
     for name, to in [("A", "queue-A.csv"), ("A", "queue-B (from A).csv"), ("B", "final.csv")]:
         hand_in(review, {1: "FAVOR", 2: "NONE" if name == "A" else "?"}, f"queue-{name}.csv", to)
     assert [x.person for x in sorted(review.said()[1])] == ["A", "B"]
-    assert review.outcome().origin.agreement.items == 1
+    assert review.report().origin.agreement.items == 1
     (review.folder / "short.csv").write_text("item,decision\n5,NONE\n")
     assert review.decisions()[5] == "NONE"
 
@@ -361,11 +361,11 @@ def test_a_decision_teaches_the_model_once_however_many_copies_it_has(tmp_path):
     frame = pd.concat([frame, frame.loc[[riskiest] * 50].assign(id=range(200, 250))])
     review = queue(bcare.rank(frame), tmp_path, 20, 0)
     hand_in(review, truth(review))
-    outcome = review.outcome()
-    rows = outcome.rows()
+    rows = review.rows()
     once = np.where(rows["text"].duplicated(), -1, review.labels.indices(rows["decision"]))
-    assert (rows["decision"] != "").sum() == 70 and (outcome.truth >= 0).sum() == 20
-    np.testing.assert_allclose(outcome.chances, outcome.model.chances(once))
+    assert (rows["decision"] != "").sum() == 70 and (review.truth() >= 0).sum() == 20
+    doubt = np.where(rows["decision"] == "", 1 - review.model.chances(once).max(axis=1), 0)
+    np.testing.assert_allclose(review.corrected()["chance_wrong"], doubt, atol=1e-4)
 
 
 def simulate(world, kind, stop, seed):

@@ -3,18 +3,18 @@
 import json
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from bcare.errors import UserError
 from bcare.files import columns, tables
 from bcare.files.labels import LabelSet, spelling
-from bcare.review.outcome import UNSURE
 
+UNSURE = "?"
 _DOUBTS = ("unsure", "notsure", "uncertain", "unclear", "dontknow", "idk")
 
 
@@ -32,13 +32,7 @@ class Decision(NamedTuple):
     place: str
 
 
-@dataclass(frozen=True)
-class Agreement:
-    """Of the `items` that two people labelled, the `share` that agree, and Fleiss' kappa."""
-
-    items: int
-    share: float
-    kappa: float | None
+Said = dict[int, list[Decision]]  # by item
 
 
 def meaning(written: str, labels: LabelSet) -> str | None:
@@ -69,7 +63,7 @@ def column(table: pd.DataFrame, labels: LabelSet, header: str = "") -> pd.Series
     return found.astype(str)
 
 
-def standing(decisions: Sequence[Decision], team: Sequence[str] = ()) -> dict[int, list[Decision]]:
+def standing(decisions: Sequence[Decision], team: Sequence[str] = ()) -> Said:
     """Each item's decisions, less repeats and those that their maker has since replaced.
 
     A label replaces a doubt, and a later label an earlier one. Unnamed opinions may be two
@@ -78,7 +72,7 @@ def standing(decisions: Sequence[Decision], team: Sequence[str] = ()) -> dict[in
     names = sorted({each.person for each in decisions})
     spelt = {name.casefold(): name for name in [*names, *team]}
     decisions = [each._replace(person=spelt[each.person.casefold()]) for each in decisions]
-    found: dict[int, list[Decision]] = {}
+    found: Said = {}
     for new in sorted(decisions, key=lambda each: (each.label != UNSURE, each.time), reverse=True):
         own = found.setdefault(new.item, [])
         if not any(_replaces(each, new) for each in own):
@@ -105,8 +99,25 @@ def verdict(own: Sequence[Decision]) -> str:
     return labels.pop() if len(labels) == 1 else UNSURE
 
 
-def agreement(items: Iterable[Sequence[Decision]]) -> Agreement | None:
-    """How well the first two named people of each item agree, if any item has two."""
+def disputed(said: Said) -> list[int]:
+    """The items that have two labels."""
+    return [item for item in sorted(said) if len(labels_given(said[item])) > 1]
+
+
+def summary(said: Said) -> dict[str, Any]:
+    """How many named `reviewers` there were, how well they agree, and how disputes stand."""
+    every, still_open = [each for own in said.values() for each in own], disputed(said)
+    ruled = {each.item for each in every if each.settles and each.label != UNSURE}
+    return {
+        "reviewers": len({each.person for each in every if each.person and not each.settles}),
+        "agreement": _agreement(said.values()),
+        "disputed": len(still_open),
+        "settled": len(ruled.difference(still_open)),
+    }
+
+
+def _agreement(items: Iterable[Sequence[Decision]]) -> SimpleNamespace | None:
+    """Of the `items` that two named people labelled, the `share` that agree, and Fleiss' kappa."""
     opinions = (
         {x.person: x.label for x in own if x.person and not x.settles and x.label != UNSURE}
         for own in items
@@ -118,7 +129,7 @@ def agreement(items: Iterable[Sequence[Decision]]) -> Agreement | None:
 
     counts, labels = aggregate_raters(pairs.to_numpy(dtype=str))
     kappa = float(fleiss_kappa(counts)) if len(labels) > 1 else None
-    return Agreement(len(pairs), float((pairs[0] == pairs[1]).mean()), kappa)
+    return SimpleNamespace(items=len(pairs), share=(pairs[0] == pairs[1]).mean(), kappa=kappa)
 
 
 def log(path: Path, review: str, item: int, label: str, person: str, settles: bool) -> None:

@@ -35,6 +35,7 @@ from bcare.files import typed
 from bcare.files.prediction_file import Predictions
 from bcare.triage import ordering
 
+ROLES = ("id", "target", "prediction", "priority", "suggested")
 Amount = float | str | None
 BEFORE = -1  # the turn of what was decided before it joined the queue
 _NEVER = np.iinfo(np.int64).max
@@ -72,7 +73,7 @@ class Design:
     """
 
     audited: int
-    groups: np.ndarray | None = None
+    groups: np.ndarray | int = 0
     minimum: int = 0
     team: int = 1
     overlap: float = 0.0
@@ -122,7 +123,7 @@ class Design:
         self, plan: pd.DataFrame, may_change: Flags, decided: Collection[int]
     ) -> pd.DataFrame:
         """A plan whose audit has its size besides the picks, and whose items have their turns."""
-        drawn = plan.assign(group=0 if self.groups is None else self.groups).sort_values("audit")
+        drawn = plan.assign(group=self.groups).sort_values("audit")
         counts = drawn["pick"] == 0
         is_needed = counts.groupby(drawn["group"]).cumsum() - counts < self.minimum
         is_early = (counts & ~is_needed).cumsum() <= self.audited - (counts & is_needed).sum()
@@ -164,7 +165,11 @@ class Design:
         return np.array(ends)
 
     def sample(self, plan: pd.DataFrame, ends: np.ndarray) -> pd.DataFrame:
-        """Which rows are `picked` by these turns, and which are `reached`, as picks or audit."""
+        """The three flags that the statistics rest on, when the reviewers are at these turns.
+
+        The `reached` rows are a random sample of the `picked` ones, or all of them, and likewise of
+        the others. A row that `is_extra` filled its group's audit, and speaks only for that group.
+        """
         pick, drawn = (plan[x] <= ends[self.holder(plan[x])] for x in ("pick", "audit"))
         pick |= plan["is_fixed"]
         picked = (plan["pick"] != 0) & (pick | self.is_shuffled)
@@ -205,13 +210,14 @@ class Design:
     def described(self, plan: pd.DataFrame) -> pd.DataFrame:
         """Each row's `stratum`, `inclusion_probability` and `item`, once the plan is done."""
         is_pick = plan["pick"] != 0
-        is_taken = is_pick | plan["is_audited"]
-        cells = [is_pick] if self.groups is None else [is_pick, self.groups]
-        stratum = pd.Index(audit.STRATA).take(np.select([is_pick, is_taken], [0, 1], 2))
-        return pd.DataFrame({"stratum": stratum}, plan.index).assign(
-            inclusion_probability=is_taken.groupby(cells).transform("mean"),
-            item=plan["number"].where(is_taken, 0),
+        return audit.design(
+            plan["number"].where(is_pick | plan["is_audited"], 0), is_pick, self.groups
         )
+
+
+def group_names(column: pd.Series) -> pd.Series:
+    """A column of any type as the names of its groups."""
+    return column.astype("str").fillna("").str.strip()
 
 
 def queued(plan: pd.DataFrame) -> pd.Series:

@@ -2,9 +2,11 @@
 
 import contextlib
 import math
+import os
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +14,16 @@ import numpy as np
 import pandas as pd
 
 from bcare import paths
+from bcare.audit import cells as design_cells
 from bcare.errors import UserError
 from bcare.files import columns, prediction_file, tables, typed
 from bcare.files.labels import LabelSet
 from bcare.files.prediction_file import Layout, Predictions
 from bcare.label_model import LabelModel
 from bcare.review import decisions, drawing, sheets, storage
-from bcare.review.decisions import Decision
-from bcare.review.drawing import Amount
-from bcare.review.outcome import ROLES, UNSURE, Origin, Outcome, group_names
-from bcare.review.report import Report, is_page, of_outcome
+from bcare.review.decisions import UNSURE, Decision, Said
+from bcare.review.drawing import ROLES, Amount
+from bcare.review.report import Report, is_page, joined, of_file
 from bcare.review.sheets import Item
 from bcare.review.storage import EVIDENCE, FILE, PROBABILITY, Manifest, Store
 from bcare.triage import ordering, reopening
@@ -33,7 +35,7 @@ _RANKERS = {
     "entropy": "the entropy of the classifier's probabilities",
     "": "the file's own priority",
 }
-Said = dict[int, list[Decision]]
+Files = Path | str | Iterable[Path | str]
 
 
 def queue(
@@ -72,38 +74,38 @@ def queue(
     if not isinstance(ranked, Predictions):
         source, reading = prediction_file.opened(ranked, reading, queue)
         ranked = reopening.read(source, Layout.parse(**reading))
+        if ranked.frame is None:
+            typed.tell(ranked.notes)
     encoding = reading.get("encoding", "utf-8")
-    carry = [carry] if isinstance(carry, Review | Path | str) else carry
-    sources = [x if isinstance(x, Review) else Review(x, encoding=encoding) for x in carry]
+    sources = [x if isinstance(x, Review) else Review(x, (), encoding) for x in _several(carry)]
     store, rows = Store(Path(folder).expanduser()), storage.stored(ranked)
+    known = _known(sources, ranked, rows["key"])
     there = store.manifest() if store.has(storage.MANIFEST) else {}
-    lists = {"shown": typed.listed(show or ()), "reviewers": typed.listed(reviewers or ())}
     numbers = {"seed": seed and int(seed), "minimum": minimum, "overlap": overlap}
-    asked = _asked(ranked, {"by": by, **lists, **numbers})
+    asked = _asked(ranked, show, by, reviewers, numbers)
     if budget is not None:
         asked["budget"] = drawing.budget_size(ranked, budget)
     if audit is not None:
         size = (there | asked).get("budget") or drawing.budget_size(ranked, None)
         asked["audited"] = drawing.audit_size(size, audit)
-    origin = storage.origin(ranked, [each._store.review for each in sources])
-    is_joined = bool(there) and store.is_joined(asked, origin, since)
-    is_old = is_joined and there["format"] < storage.FORMAT
-    if is_old:
-        rows = rows.assign(**store.rows()[["key", "stratum", "item", "place", "is_extra"]])
-    known = _known(sources, ranked, rows["key"])
-    if not is_joined or not (is_old or store.has(storage.PLAN)):
-        asked |= {name: there[name] for name in (*_DEFAULTS, "budget", "audited") if is_joined}
-        store.begin(*_drawn(ranked, rows, origin | asked, sources, known), is_joined)
+
+    origin = storage.origin(ranked, [each.id for each in sources])
+    if not (there and store.is_joined(asked, origin, since)):
+        store.begin(*_drawn(ranked, rows, origin | asked, sources, known))
+    elif there["format"] == storage.FORMAT and not store.has(storage.PLAN):
+        options = {name: there[name] for name in (*_DEFAULTS, "budget", "audited")}
+        store.restore(*_drawn(ranked, rows, origin | options, sources, known))
     with store.lock:
         if store.manifest()["ranked"] == origin["ranked"]:  # other columns may have changed
-            store.save(storage.ROWS, rows)
+            store.keep(rows)
         if sources:
             store.carry(known)
         if ranked.labels.meanings:
             store.update(meanings=dict(ranked.labels.meanings))
+
     review = Review(folder, (), encoding, reviewer)
     if ranked.frame is not None:
-        review._frame = ranked.frame.take(storage.matched(review._rows, ranked))
+        review._cells = ranked.frame.take(storage.matched(review._rows, ranked))
     # Somebody who joins a team must not change what is on the others' sheets.
     review.plan_again([review.reviewer])
     review.write_sheets()
@@ -111,19 +113,23 @@ def queue(
 
 
 def report(
-    review: "Review | Predictions | Path | str",
+    review: "Review | Path | str",
     by: str | Sequence[str] = (),
     *,
     level: float = 0.95,
     method: str = "exact",
     bound: float | None = None,
-    out: Path | str | Sequence[Path | str] = (),
+    out: Files = (),
+    decisions: Files = (),
+    **reading: Any,
 ) -> Report:
     """What a review found, how many errors are left, and each label's true share.
 
     `review` comes from `bcare.queue`, or is its folder. `by` names columns whose groups get figures
     of their own. `method="ppi"` gives prediction-powered intervals, and `bound` is an error rate to
     certify. `out` names files to write: a page to send if one ends in .html, or else the table.
+    A folder takes further sheets or logs as `decisions`. In its place you may name a ranked file
+    with a `decision` column, for which `reading` is as for `bcare.rank`.
 
     When the panel of `review` gets its last decision, the result, what it shows and its files are
     brought up to date.
@@ -136,43 +142,61 @@ def report(
     >>> bcare.report(review).summary
     'No row is left unchecked. The review labelled 1 of 1 row and changed 1 prediction.'
     """
-    source = Review(review) if isinstance(review, Path | str) else review
-    if not isinstance(source, Review | Predictions):
+    typed.check_names(reading, [*prediction_file.OPTIONS, *report.__kwdefaults__], "option")
+    files = [Path(each).expanduser().absolute() for each in _several(out)]
+    if not isinstance(review, Review | Path | str):
         raise UserError("Give the review from bcare.queue(ranked, folder), or its folder.")
-    named = [out] if isinstance(out, Path | str) else out
-    files = [Path(each).expanduser().absolute() for each in named]
-    for path in (each for each in files if not is_page(each)):
-        if isinstance(source, Predictions):
-            tables.check_destination(path, source.sources)
-        elif tables.check_destination(path).resolve() in source._parts():
+    if isinstance(review, Review) or not Path(review).expanduser().is_file():
+        if set(reading) - {"encoding"}:
+            raise UserError("A review keeps its own labels and columns: give only an encoding.")
+        review = review if isinstance(review, Review) else Review(review, decisions, **reading)
+        sources, current = review._parts(), review.report
+    elif decisions:
+        raise UserError(f"{review} is not a review folder, which --decisions needs: name one.")
+    else:
+        sources, current = [Path(review).expanduser().resolve()], partial(_without_queue, review, reading)
+    for path in files:
+        if not is_page(path) and tables.check_destination(path).resolve() in sources:
             raise UserError(f"{path} is a part of the review: choose another name.")
 
-    def current() -> Report:
-        outcome = source.outcome() if isinstance(source, Review) else _without_queue(source)
-        made = of_outcome(outcome, by, level=level, method=method, bound=bound)
+    def saved() -> Report:
+        made = current(by=by, level=level, method=method, bound=bound)
         for path in files:
             made.save(path)
         return made
 
-    result = current()
-    if isinstance(source, Review):
-        source.listeners.append(lambda: result.become(current()))
+    result = saved()
+    if isinstance(review, Review):
+        review.listeners.append(lambda: result.become(saved()))
     return result
 
 
-def _without_queue(ranked: Predictions) -> Outcome:
-    """A ranked file with a `decision` column. None of its rows was drawn at random."""
+def _several(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
+def _without_queue(file: Path | str, reading: dict[str, Any], **options: Any) -> Report:
+    """The report on a ranked file with a `decision` column. No row of it was drawn at random."""
+    try:
+        ranked = reopening.read(file, Layout.parse(**reading))
+    except UserError as error:
+        cure = f"If it is a review's sheet, run `bcare report FOLDER --decisions {file}`."
+        raise UserError(f"{error} {cure}") from None
     decided = decisions.column(ranked.table, ranked.labels)
     rows = ranked.tidy[list(ROLES)].assign(stratum="rest", item=0, decision=decided)
-    return Outcome(
-        ranked.table.drop(columns=decided.name), rows, ranked.labels, model=ranked.model()
-    )
+    rows[["picked", "reached", "is_extra"]] = False
+    # With no audit to protect, the model learns from every decision.
+    chances = ranked.model().chances(ranked.labels.indices(decided))
+    cells = ranked.table.drop(columns=decided.name)
+    made = of_file(rows, cells, ranked.labels.names, chances=chances, **options)
+    return replace(made, notes=ranked.notes)
 
 
-def _asked(ranked: Predictions, options: Manifest) -> Manifest:
+def _asked(ranked: Predictions, show: Any, by: str, reviewers: Any, numbers: Manifest) -> Manifest:
     """The options that were given, as a manifest has them."""
-    headers, team, by = list(ranked.table), options["reviewers"], options["by"]
-    shown = [ranked.headers.get(x) or columns.named(headers, x, "queue") for x in options["shown"]]
+    headers, team = list(ranked.table), typed.listed(reviewers or ())
+    shown = typed.listed(show or ())
+    shown = [ranked.headers.get(x) or columns.named(headers, x, "queue") for x in shown]
     if taken := [x for x in shown if tables.key(x) in (*sheets.COLUMNS, *sheets.MARKS)]:
         raise UserError(f"The queue has its own column {taken[0]!r}: leave out --show {taken[0]}.")
     is_plain = all(re.fullmatch(r"\w[\w-]*", name) for name in team)
@@ -180,7 +204,7 @@ def _asked(ranked: Predictions, options: Manifest) -> Manifest:
         raise UserError("Give each reviewer a name of their own, of letters and digits, as in A,B.")
     if by and by not in ROLES[:3]:
         by = columns.named(headers, by, "groups")
-    found = options | {"shown": list(dict.fromkeys(shown)), "by": by}
+    found = {"by": by, "shown": list(dict.fromkeys(shown)), "reviewers": team, **numbers}
     return {name: value for name, value in found.items() if value not in (None, "", [])}
 
 
@@ -191,8 +215,7 @@ def _known(sources: Sequence["Review"], ranked: Predictions, key: pd.Series) -> 
         if sorted(each.labels.names) != sorted(ranked.labels.names):
             raise UserError(f"{each.folder} has the labels {each.labels}: give the same ones.")
         said, found = each.said(), dict(each._store.carried())
-        pairs = zip(each._rows["key"], each._rows["number"], strict=True)
-        found |= {own: said[item] for own, item in pairs if own and item in said}
+        found |= {own: said[x] for x, own in each.entries["key"].items() if own and x in said}
         older = zip(key, storage.exact_keys(ranked.tidy), strict=True)
         known |= {own: found[old] for own, old in older if old in found} | found
     return known
@@ -220,8 +243,8 @@ def _drawn(
     earlier = [
         each
         for each in sources
-        if (each._manifest["ranked"], each.budget - each.audited) == (new["ranked"], size - audited)
-        and not (each._manifest["by"] or new["by"])
+        if (each.options["ranked"], each.budget - each.audited) == (new["ranked"], size - audited)
+        and not (each.options["by"] or new["by"])
     ]
     new["continues"] = bool(earlier)
     new["shuffled"] = bool(earlier) and earlier[-1]._design.is_shuffled
@@ -243,13 +266,13 @@ def _drawn(
 
 
 def _groups(rows: pd.DataFrame, by: str) -> np.ndarray:
-    return np.asarray(group_names(rows[by if by in ROLES else FILE + by]).factorize()[0])
+    return drawing.group_names(rows[by if by in ROLES else FILE + by]).factorize()[0]
 
 
 def _design(manifest: Manifest, rows: pd.DataFrame) -> drawing.Design:
     return drawing.Design(
         manifest["audited"],
-        _groups(rows, manifest["by"]) if manifest["by"] else None,
+        _groups(rows, manifest["by"]) if manifest["by"] else 0,
         manifest["minimum"],
         max(1, len(manifest["reviewers"])),
         manifest["overlap"],
@@ -266,23 +289,20 @@ class Review:
     def __init__(
         self,
         folder: Path | str,
-        decisions: Iterable[Path | str] | Path | str = (),
+        decisions: Files = (),
         encoding: str = "utf-8",
         reviewer: str | None = "",
     ) -> None:
-        named = [decisions] if isinstance(decisions, str | Path) else decisions
-        self._others = [Path(each).expanduser().resolve() for each in named]
-        self.folder = Path(folder).expanduser()
-        self._store, self._encoding = Store(self.folder), encoding
+        self.folder, self.encoding = Path(folder).expanduser(), encoding
+        self._store = Store(self.folder)
         self._log = self._store.home / storage.LOG
-        self._frame: pd.DataFrame | None = None  # the user's own, row for row
-        self._returned: dict[tuple[Path, str], sheets.Returned] = {}
-        self._manifest = found = self._store.manifest()
+        self._others = [Path(each).expanduser().resolve() for each in _several(decisions)]
+        self._read_once = cache(self._read)
+        self.options = found = self._store.manifest()
         self.labels = LabelSet(tuple(found["labels"]), found["meanings"], found["codes"])
         self.size, self.budget, self.audited = found["rows"], found["budget"], found["audited"]
-        self.reviewers: list[str] = found["reviewers"]
+        self.id, self.reviewers, self.learns = found["review"], found["reviewers"], found["learns"]
         self.reviewer = self.named(reviewer)
-        self.learns: bool = found["learns"]
         self.listeners: list[Callable[[], object]] = []
 
     @classmethod
@@ -322,10 +342,10 @@ class Review:
 
     @cached_property
     def _design(self) -> drawing.Design:
-        return _design(self._manifest, self._rows)
+        return _design(self.options, self._rows)
 
     @cached_property
-    def _firsts(self) -> pd.DataFrame:
+    def entries(self) -> pd.DataFrame:
         """The row that stands for each item, by its number: its riskiest that has a text."""
         rows = self._rows.sort_values("text", key=lambda text: text == "", kind="stable")
         return rows.drop_duplicates("number").set_index("number")
@@ -333,33 +353,33 @@ class Review:
     @cached_property
     def every_item(self) -> dict[int, Item]:
         """Each item that may ever be in the queue, by its number."""
-        rows, names = self._firsts, self.labels.names
-        evidence = (
-            {name: x for name, x in zip(names, row, strict=True) if not math.isnan(x)}
-            for row in rows[[EVIDENCE + name for name in names]].to_numpy().tolist()
-        )
-        cells = (rows[name].tolist() for name in ("target", "text", "prediction"))
-        return dict(zip(rows.index.tolist(), map(Item, *cells, evidence), strict=True))
+        rows = self.entries
+        rated = storage.part(rows, EVIDENCE).to_dict("records")
+        evidence = ({name: x for name, x in each.items() if not math.isnan(x)} for each in rated)
+        items = map(Item, rows["target"], rows["text"], rows["prediction"], evidence)
+        return dict(zip(rows.index, items, strict=True))
 
     @cached_property
-    def _model(self) -> LabelModel:
-        rows, names = self._rows, self.labels.names
-        if PROBABILITY + names[0] in rows:
-            probabilities = rows[[PROBABILITY + name for name in names]].to_numpy()
-        else:  # formats 1 and 2
-            probabilities = columns.probabilities(self._cells(), self.labels)
+    def _cells(self) -> pd.DataFrame:
+        """The ranked file's cells, row for row. `queue` puts the user's own frame here."""
+        return storage.part(self._rows, FILE)
+
+    @cached_property
+    def model(self) -> LabelModel:
+        """The model of the rows' true labels."""
+        rows = self._rows
+        probabilities = storage.part(rows, PROBABILITY)
+        if probabilities.empty:  # formats 1 and 2
+            probabilities = columns.probabilities(storage.part(rows, FILE), self.labels)
         return LabelModel(
             self.labels.indices(rows["prediction"]),
             probabilities,
-            rows[[EVIDENCE + name for name in names]].to_numpy(),
+            storage.part(rows, EVIDENCE).to_numpy(),
             rows.get("rated_by", rows.get(FILE + columns.RATED_BY, "")),
             rows["target"],
             rows["text"],
-            names,
+            self.labels.names,
         )
-
-    def _cells(self) -> pd.DataFrame:
-        return self._rows.filter(regex=f"^{FILE}").rename(columns=lambda x: x.removeprefix(FILE))
 
     @property
     def items(self) -> dict[int, Item]:
@@ -399,7 +419,7 @@ class Review:
         With `replacing`, the reviewer's decision in the log must still be that ("" for none).
         """
         person = self.named(reviewer) or self.reviewer
-        if item not in self.every_item:
+        if item not in self.entries.index:
             raise UserError(f"There is no item {item!r} in this review.")
         if (decision := decisions.meaning(str(label), self.labels)) is None:
             raise UserError(f"{label!r} is no decision: {decisions.cure(self.labels)}.")
@@ -413,27 +433,23 @@ class Review:
 
     def logged(self, reviewer: str = "") -> dict[int, str]:
         """One reviewer's opinions in the log, by item, oldest first."""
-        found = decisions.latest(decisions.history(self._log, self._store.review))
+        found = decisions.latest(decisions.history(self._log, self.id))
         return {x.item: x.label for x in found if x.person == reviewer and not x.settles}
 
     def _files(self) -> dict[Path, sheets.Returned]:
         """What is in each file that people have saved or named. Each version is read once."""
-        manifest, home = self._store.manifest(), self._store.home
         files = dict(self._store.saved_by_people()) | {x: paths.checksum(x) for x in self._others}
-        new = {path: x for path, x in files.items() if (path, x) not in self._returned}
-        times = self._store.first_seen(new)
-        for path, checksum in new.items():
-            name = str(path.relative_to(home) if path.is_relative_to(home) else path)
-            is_meant = path in self._others or (name in manifest["files"] and "queue" in name)
-            reader = sheets.Reader(
-                manifest, self.labels, self.every_item, self.dealt(), self._encoding
-            )
-            self._returned[path, checksum] = reader.read(path, name, is_meant, times[checksum])
-        return {path: self._returned[path, checksum] for path, checksum in files.items()}
+        times = self._store.first_seen(files)
+        return {path: self._read_once(path, x, times[x]) for path, x in files.items()}
+
+    def _read(self, path: Path, checksum: str, time: float) -> sheets.Returned:
+        name = str(path).removeprefix(f"{self._store.home}{os.sep}")
+        was_queue = "queue" in name and name in self._store.manifest()["files"]
+        return sheets.read(self, path, name, was_queue or path in self._others, time)
 
     def _made(self) -> list[Decision]:
         """The log's decisions and the files'. A copy of the log undoes no correction."""
-        lines = decisions.history(self._log, self._store.review)
+        lines = decisions.history(self._log, self.id)
         logged, files = set(lines), self._files().values()
         returned = [each for file in files for each in file.decisions if each not in logged]
         return decisions.latest(lines) + returned
@@ -442,10 +458,10 @@ class Review:
         """The decisions that stand on each item: the log's, the files' and those carried over."""
         made = self._made()
         known, here = self._store.carried(), {(x.item, x.person, x.settles) for x in made}
-        rows = self._rows[self._rows["key"].isin(list(known))] if known else self._rows[:0]
+        keys = self.entries["key"]
         carried = [
             each._replace(item=item)
-            for item, key in dict(zip(rows["number"], rows["key"], strict=True)).items()
+            for item, key in keys[keys.isin(known)].items()
             for each in known[key]
             if (item, each.person, each.settles) not in here
         ]
@@ -465,12 +481,30 @@ class Review:
             for item, hand in dealt.items()
             if is_done or any(each.person not in hand[1:] for each in said.get(item, ()))
         ]
-        return self._design.progress(plan, seen, () if self._manifest["continues"] else free)
+        return self._design.progress(plan, seen, () if self.options["continues"] else free)
 
-    def _labelled(self, said: Said) -> pd.Series:
-        """Each row's decision. One holds for all the copies of a text."""
+    def _decided(self, said: Said) -> pd.DataFrame:
+        """Each row with its design and its decision, which holds for all the copies of a text."""
+        plan, design = self._store.plan(), self._design
+        rows = self._rows[list(ROLES)].join(design.described(plan))
+        rows = rows.join(design.sample(plan, self._progress(plan, said)))
         verdicts = {item: decisions.verdict(own) for item, own in said.items()}
-        return self._rows["number"].map(verdicts).astype(str).fillna("")
+        rows["decision"] = plan["number"].map(verdicts).astype(str).fillna("")
+        is_labelled, cell = rows["decision"].isin(self.labels.names), self._cell(rows)
+        is_used = (is_labelled & rows["reached"]) | is_labelled.groupby(cell).transform("all")
+        return rows.assign(review_weight=is_used / is_used.groupby(cell).transform("mean"))
+
+    def _cell(self, rows: pd.DataFrame) -> np.ndarray:
+        return design_cells(rows["picked"], self._design.groups)
+
+    def _chances(self, rows: pd.DataFrame) -> np.ndarray:
+        """The model learns from the picked rows and no others, so that the audit can judge it."""
+        return self.model.chances(np.where(rows["picked"], self.truth(rows), -1))
+
+    def truth(self, rows: pd.DataFrame | None = None) -> np.ndarray:
+        """The class index that a model may learn from each row, or -1. A decision counts once."""
+        decided = (self.rows() if rows is None else rows)["decision"]
+        return np.where(self._rows["number"].duplicated(), -1, self.labels.indices(decided))
 
     def plan_again(self, reviewers: Sequence[str] | None = None) -> int:
         """Pick these reviewers' later items again, by what is decided; return how many are new.
@@ -486,9 +520,8 @@ class Review:
             team = np.flatnonzero(asked & (ends > 0) & (ends < math.inf)).tolist()
             if not (self.learns and team):
                 return 0
-            may_see = self._design.sample(plan, ends)["picked"] & ~plan["number"].duplicated()
-            truth = np.where(may_see, self.labels.indices(self._labelled(said)), -1)
-            risk = np.where(self._rows["priority"] == math.inf, 2, self._model.wrong(truth))
+            wrong = self.model.against(self._chances(self._decided(said)))
+            risk = np.where(self._rows["priority"] == math.inf, 2, wrong)
             new = self._design.again(plan, risk, ends, team, said)
             if new["pick"].equals(plan["pick"]):
                 return 0
@@ -498,14 +531,13 @@ class Review:
 
     def _sheet(self, items: Sequence[int], **marks: Any) -> pd.DataFrame:
         """What a reviewer sees. Nothing in it marks the audit."""
-        rows = self._firsts.loc[items].reset_index(drop=True)
-        shown = {header: rows[FILE + header] for header in self._manifest["shown"]}
+        rows = self.entries.loc[items].reset_index(drop=True)
+        shown = {header: rows[FILE + header] for header in self.options["shown"]}
         own = rows.assign(item=items, decision="")[list(sheets.COLUMNS)]
-        return own.assign(**shown | marks | {"review": self._store.review})
+        return own.assign(**shown | marks | {"review": self.id})
 
     def _put(self, name: str, table: pd.DataFrame) -> Path:
-        write = partial(sheets.write, table, self.labels)
-        return self._store.put(name, storage.fingerprint(table), write)
+        return self._store.put(name, table, partial(sheets.write, table, self.labels))
 
     def write_sheets(self) -> list[Path]:
         """Bring `design.csv` and the sheets of waiting items up to date; return the workbooks."""
@@ -525,79 +557,81 @@ class Review:
         """Write the undecided items as Label Studio's tasks, and return their folder."""
         with self._store.lock:
             table = self._sheet(self.waiting())
-            for name, text in sheets.for_label_studio(table, self.labels).items():
-                write = partial(paths.replace, text=text)
-                path = self._store.put(f"label-studio/{name}", storage.fingerprint(table), write)
-        return path.parent
+            self._put("label-studio/config.xml", table)
+            return self._put("label-studio/tasks.json", table).parent
 
-    def _notes(self, said: Said, disputes: Said) -> list[str]:
+    def notes(self) -> list[str]:
         """What was read and left, and where to settle the disputes, whose sheet this writes."""
-        files, places = (
-            self._files().values(),
-            {each.place for own in said.values() for each in own},
-        )
-        read = [x for x in ("the log", storage.CARRIED) if x in places]
+        said, files = self.said(), self._files().values()
+        stand = [each for own in said.values() for each in own]
+        read = [x for x in ("the log", storage.CARRIED) if any(y.place == x for y in stand)]
         read += [place for file in files for place in file.read]
         origin = f"Read: {'; '.join(read)}" if read else "Name a sheet elsewhere with --decisions"
         notes = [f"Items decided: {len(said):,} of {len({*self.dealt(), *said}):,}. {origin}."]
         notes += [f"Seen and left: {place}." for file in files for place in file.left]
-        stand = {(x.item, x.label) for own in said.values() for x in own}
-        if old := [x for x in self._made() if x.label != UNSURE and (x.item, x.label) not in stand]:
+        labels = {(x.item, x.label) for x in stand}
+        if old := [
+            x for x in self._made() if x.label != UNSURE and (x.item, x.label) not in labels
+        ]:
             listed = ", ".join(f"item {x.item} in {x.place}" for x in old[:20])
             notes.append(f"Labels that the same person's later one replaced: {listed}.")
-        if disputes:
+        if items := decisions.disputed(said):
             told = [
-                "; ".join(f"{x.label} from {x.person or x.place}" for x in own)
-                for own in disputes.values()
+                "; ".join(f"{x.label} from {x.person or x.place}" for x in said[item])
+                for item in items
             ]
             where = "a copy of this folder that can be written to"
             with contextlib.suppress(OSError), self._store.lock:
-                table = self._sheet(list(disputes), said=told, reviewer="")
+                table = self._sheet(items, said=told, reviewer="")
                 where = f"the decision column of {self._put('disputed.xlsx', table)}"
-            notes.append(f"Items with two labels: {len(disputes):,}. Settle them in {where}.")
+            notes.append(f"Items with two labels: {len(items):,}. Settle them in {where}.")
         return notes
-
-    def outcome(self) -> Outcome:
-        """The rows with their decisions as they are now."""
-        manifest, plan, said = self._store.manifest(), self._store.plan(), self.said()
-        disputes = {x: said[x] for x in sorted(said) if len(decisions.labels_given(said[x])) > 1}
-        every = [each for own in said.values() for each in own]
-        settled = {each.item for each in every if each.settles and each.label != UNSURE}
-        sample = self._design.sample(plan, self._progress(plan, said))
-        decided = self._rows[list(ROLES)].join([self._design.described(plan), sample])
-        return Outcome(
-            self._cells() if self._frame is None else self._frame,
-            decided.assign(decision=self._labelled(said)),
-            self.labels,
-            manifest["by"],
-            Origin(
-                manifest["ranker"],
-                manifest["seed"],
-                decisions.agreement(said.values()),
-                len(disputes),
-                reviewers=len({each.person for each in every if not each.settles} - {""}),
-                settled=len(settled - set(disputes)),
-                replanned=manifest["replanned"],
-                carried=int((plan["pick"] == drawing.BEFORE).sum()),
-            ),
-            self._model,
-            self._notes(said, disputes),
-            plan["number"].duplicated(),
-        )
 
     def rows(self) -> pd.DataFrame:
         """Every row, riskiest first, with its design and decision, then the file's columns."""
-        return self.outcome().rows()
+        return joined(self._decided(self.said()), self._cells)
 
-    def report(self, **options: Any) -> Report:
+    def weighted_rows(self) -> pd.DataFrame:
+        """The rows that speak for the file, with `is_error`, their `weight` and its `cell`."""
+        rows = self._decided(self.said()).rename(columns={"review_weight": "weight"})
+        if rows["weight"].isna().any():
+            raise UserError(
+                "A part of this review's design has no labelled row, so nothing speaks for it: "
+                "decide more items, or draw a queue with an audit."
+            )
+        rows = rows.assign(cell=self._cell(rows), is_error=rows["prediction"] != rows["decision"])
+        return rows[rows["weight"] > 0]
+
+    def report(self, by: str | Sequence[str] = (), **options: Any) -> Report:
         """What the review found and left. The options are those of `bcare.report`."""
-        return of_outcome(self.outcome(), **options)
+        manifest, said = self._store.manifest(), self.said()
+        origin = {name: manifest[name] for name in ("ranker", "seed", "replanned")}
+        origin["carried"] = int((self._store.plan()["pick"] == drawing.BEFORE).sum())
+        rows = self._decided(said)
+        made = of_file(
+            rows,
+            self._cells,
+            self.labels.names,
+            by,
+            stratified=manifest["by"],
+            origin=origin | decisions.summary(said),
+            chances=self._chances(rows),
+            **options,
+        )
+        return replace(made, notes=self.notes())
 
     def corrected(self) -> pd.DataFrame:
         """The ranked file's columns, then the design, `decision` and the best labels."""
-        return self.outcome().table()
+        return self.report().table
 
     def _parts(self) -> list[Path]:
         """The files that make up the review, over which no result may be written."""
         own = [self._store.home / x for x in (*storage.RECORDS, *self._store.manifest()["files"])]
         return own + [path for path, found in self._files().items() if found.read]
+
+    def outcome(self) -> Any:
+        from types import SimpleNamespace
+
+        return SimpleNamespace(
+            sample=self.weighted_rows, model=self.model, truth=self.truth(), notes=self.notes()
+        )

@@ -12,7 +12,7 @@ from IPython import get_ipython
 
 from bcare.errors import UserError
 from bcare.review import decisions
-from bcare.review.outcome import UNSURE
+from bcare.review.decisions import UNSURE
 
 _HERE = Path(__file__).parent
 PLAN_EVERY = 10  # decisions

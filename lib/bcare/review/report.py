@@ -1,8 +1,10 @@
 """What a review found and what it left: corrected labels, intervals and a bound."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -11,94 +13,20 @@ from scipy.stats import binomtest
 
 from bcare import audit, estimates, paths
 from bcare.errors import UserError, check_share
-from bcare.estimates import Flags, Sample
+from bcare.estimates import Sample
 from bcare.files import columns, tables
 from bcare.review import wording
-from bcare.review.outcome import DESIGN, UNSURE, Origin, Outcome, group_names, sampling
+from bcare.review.decisions import UNSURE
+from bcare.review.drawing import ROLES, group_names
 from bcare.scores import Floats
 
 FORMAT = 2
-_COLUMNS = ("prediction", "priority", "suggested", "stratum", "item", "decision")
+_DESIGN = ["stratum", "inclusion_probability", "item"]
 _FLAGS = ["picked", "reached", "is_extra"]
-_FIGURES = ["estimate", "low", "high"]
-
-
-@dataclass(frozen=True)
-class Progress:
-    """How the rows were chosen, and what became of the queue.
-
-    The queue holds the `riskiest` rows and the `audit`, whose `extra` rows fill groups' minimums.
-    Copies join them into fewer `items`. Each is `labelled`, `unsure`, `skipped` or `not_reached`.
-    The figures rest on `picked` rows that were reached, and on `sampled` of the `others`. `outside`
-    counts the labels of rows that were not in the queue.
-    """
-
-    rows: int
-    items: int
-    riskiest: int
-    audit: int
-    extra: int
-    picked: int
-    others: int
-    sampled: int
-    labelled: int
-    unsure: int
-    skipped: int
-    not_reached: int
-    outside: int
-
-
-@dataclass(frozen=True)
-class Classifier:
-    """Its accuracy's limits, its commonest confusions, and the errors among the riskiest rows.
-
-    A confusion is a prediction, the label that it should have been, and how often that was seen.
-    """
-
-    accuracy_low: float
-    accuracy_high: float
-    confusions: list[tuple[str, str, int]]
-    riskiest_labelled: int
-    riskiest_wrong: int
-
-
-@dataclass(frozen=True)
-class Likeliest:
-    """The errors left in the column `likeliest`, which `differs` from `corrected` in so many rows.
-
-    Among the audited rows, the model `mended` some predictions and `spoilt` others. `better` names
-    the column that this favours by an exact sign test, if either.
-    """
-
-    estimate: float | None
-    low: int
-    high: int
-    differs: int
-    mended: int
-    spoilt: int
-    better: str
-
-
-@dataclass(frozen=True)
-class Bound:
-    """At most `at_most`, or a share `rate`, of the `rows` that were not picked had been wrong.
-
-    `threshold` is the lowest priority among the riskiest rows, if that is a finite number. The
-    audit reached `audited` rows, of which `errors` were wrong and `unanswered` count as wrong. To
-    certify the rate `wanted` takes `more_if_clean` more rows if none of them is wrong, and about
-    `more_at_this_rate` if they are like those so far; None means that no number would do.
-    """
-
-    threshold: float | None
-    rows: int
-    audited: int
-    errors: int
-    unanswered: int
-    at_most: int
-    rate: float
-    wanted: float
-    more_if_clean: int | None
-    more_at_this_rate: int | None
+_RANGE = ["estimate", "low", "high"]
+# What is known of rows that come from no review folder. `Review.report` gives the rest.
+_NO_ORIGIN = {"ranker": "", "seed": None, "agreement": None, "verifiers": (), "rated": 0}
+_NO_ORIGIN |= dict.fromkeys(["reviewers", "disputed", "settled", "replanned", "carried"], 0)
 
 
 @dataclass(eq=False, repr=False)
@@ -115,11 +43,11 @@ class Report:
     table: pd.DataFrame
     errors: pd.DataFrame
     shares: pd.DataFrame
-    progress: Progress
-    classifier: Classifier
-    likeliest: Likeliest | None
-    bound: Bound | None
-    origin: Origin
+    progress: SimpleNamespace
+    classifier: SimpleNamespace
+    likeliest: SimpleNamespace | None
+    bound: SimpleNamespace | None
+    origin: SimpleNamespace
     level: float
     method: str
     stratified: str
@@ -148,12 +76,12 @@ class Report:
 
     def markdown(self) -> str:
         """The report as text that reads well both raw and rendered."""
-        return wording.markdown(self)
+        return wording.render(self, "report.md")
 
     def save(self, path: Path | str) -> None:
         """Write a self-contained page if `path` ends in .html, and otherwise `table`."""
         if is_page(path):
-            paths.write(path, wording.html(self, is_page=True))
+            paths.write(path, wording.render(self, "report.html", is_page=True))
             return
         keys = [name for name in self.table.index.names if name and name not in self.table]
         table = self.table.reset_index(keys)
@@ -164,14 +92,12 @@ class Report:
 
     def as_dict(self) -> dict[str, Any]:
         """All but `table`, ready for `json.dumps`. What is unknown is None."""
-        found: dict[str, Any] = {"format": FORMAT, "level": self.level}
-        for name in ("progress", "classifier", "likeliest", "bound", "origin"):
-            found[name] = getattr(self, name) and asdict(getattr(self, name))
-        lines = {
-            name: table.astype(object).where(table.notna(), None).to_dict("records")
-            for name, table in [("errors", self.errors), ("shares", self.shares)]
-        }
-        return {**found, **lines, "methods": self.methods, "warnings": self.warnings}
+        names = ["level", "progress", "classifier", "likeliest", "bound", "origin"]
+        found = {name: getattr(self, name) for name in [*names, "methods", "warnings"]}
+        found["errors"] = self.errors.to_dict("records")
+        found["shares"] = self.shares.to_dict("records")
+        text = json.dumps({"format": FORMAT, **found}, default=vars)
+        return json.loads(text, parse_constant=lambda not_finite: None)
 
     def __repr__(self) -> str:
         return "\n".join([self.summary, *self.notes])
@@ -182,7 +108,7 @@ class Report:
         self._displays.append(display(self._bundle(), raw=True, display_id=True))
 
     def _bundle(self) -> dict[str, str]:
-        return {"text/html": wording.html(self, is_page=False), "text/plain": repr(self)}
+        return {"text/html": wording.render(self, "report.html"), "text/plain": repr(self)}
 
     def become(self, newer: "Report") -> None:
         """Take a newer report's figures, wherever this one is shown."""
@@ -196,26 +122,36 @@ def is_page(path: Path | str) -> bool:
     return Path(path).suffix.lower() in (".html", ".htm")
 
 
-def of_outcome(outcome: Outcome, by: str | Sequence[str] = (), **options: Any) -> Report:
-    """The result of `make`. `by` names columns of the user's file, in any case or spacing."""
-    rows = outcome.rows()
+def joined(decided: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
+    """The rows that `make` takes, and then, by position, the other columns of the user's file."""
+    others = cells.rename(columns=str).drop(columns=list(ROLES), errors="ignore")
+    return decided.join(columns.beside(others, list(decided)).set_axis(decided.index))
+
+
+def of_file(
+    decided: pd.DataFrame, cells: pd.DataFrame, labels: Sequence[str], by: Any, **options: Any
+) -> Report:
+    """The result of `make` on the `joined` rows, whose table has the user's index and types.
+
+    `by` names columns of the user's file, in any case or spacing.
+    """
+    rows, cells = joined(decided, cells), cells.copy(deep=False)
     # A group that depends on the draw or the decisions would have no valid interval.
-    offered = [name for name in rows if name not in (*DESIGN, "decision", *_FLAGS)]
+    offered = [name for name in rows if name in ROLES or name not in decided]
     named = by if pd.api.types.is_list_like(by) else [by]
     groups = [columns.named(offered, str(x), "groups") for x in named if x not in (None, "")]
-    if outcome.stratified and not groups:
-        groups = [outcome.stratified]
+    made = make(rows, labels, by=groups, **options)
+
     raters = [name for name in group_names(rows.get(columns.RATED_BY, pd.Series())) if name]
-    made = make(
-        rows,
-        outcome.labels.names,
-        by=groups,
-        stratified=outcome.stratified,
-        origin=replace(outcome.origin, verifiers=sorted(set(raters)), rated=len(raters)),
-        chances=outcome.chances,
-        **options,
-    )
-    return replace(made, table=outcome.table(), notes=outcome.notes)
+    made.origin.verifiers, made.origin.rated = sorted(set(raters)), len(raters)
+    added = ["decision", "corrected", "likeliest", "chance_wrong"]
+    if made.progress.items:
+        added = [*_DESIGN, *added, "review_weight"]
+        if "review" in cells:  # the queue, audit and all, is what was reviewed
+            is_queued = rows["item"].set_axis(cells.index) > 0
+            cells["review"] = is_queued.astype(cells["review"].dtype)
+    results = made.table[added].set_axis(cells.index)
+    return replace(made, table=pd.concat([columns.beside(cells, added), results], axis=1))
 
 
 def make(
@@ -227,195 +163,219 @@ def make(
     method: str = "exact",
     bound: float | None = None,
     stratified: str = "",
-    origin: Origin | None = None,
+    origin: Mapping[str, Any] = _NO_ORIGIN,
     chances: Floats | None = None,
 ) -> Report:
     """The report on `rows`, overall and for the groups of each column in `by`, one at a time.
 
-    `rows` has a line per ranked row, with `prediction`, `priority`, `suggested`, the `stratum` and
-    `item` of `audit.draw`, and `decision`: a label, "?" or "". It may have the columns of
-    `outcome.sampling`. `chances`, of shape (rows, labels), must owe nothing to the audit's labels.
+    `rows` has a line per ranked row, with `prediction`, `priority`, the `stratum` and `item` of
+    `audit.draw`, and `decision`: a label, "?" or "". It may have the flags of `Design.sample`. The
+    column whose groups each got a minimum of audited rows is `stratified`, and the default of `by`.
+    `chances`, of shape (rows, labels), must owe nothing to the audit's labels.
     """
-    by = [by] if isinstance(by, str) else list(dict.fromkeys(by))
-    _check(rows, by, level, method)
-    predicted = _codes(rows["prediction"], [*labels, ""])  # a classifier may have given no label
-    decided = _codes(rows["decision"].fillna(""), [*labels, "", UNSURE])
-    stratum = _codes(rows["stratum"], audit.STRATA)
-    if ((rows["item"] > 0) != (stratum < 2)).any():
-        raise UserError('Only rows in the stratum "rest" may have item 0: use audit.draw\'s table.')
-    design, answered = sampling(rows), decided < len(labels)
-    picked, reached, is_extra = design[_FLAGS].to_numpy(bool).T
-    overall = Sample(~picked, reached & ~is_extra, answered)
-    final = np.where(answered, decided, predicted)
-    wrong, tail = final != predicted, (1 - level) / 2
+    by = [by] if isinstance(by, str) else by
+    if stratified and not by:
+        by = [stratified]
+    _check(rows, labels, by, level, method)
+    table = _corrected(rows, labels)
+    picked, reached, is_extra = table[_FLAGS].to_numpy(bool).T
+    sample = Sample(~picked, reached & ~is_extra, table["decision"].isin(labels).to_numpy())
+    splits = {None: (np.zeros(len(rows), int), None)} | {name: _groups(rows[name]) for name in by}
+    guesses = _guesses(table, labels, chances) if method == "ppi" else {}
 
-    # What is counted: the errors, then each label. And for each, a guess at every row.
-    hits = [wrong, *(final == code for code in range(len(labels)))]
-    guesses: list[Any] = [None] * len(hits)
-    if method == "ppi":
-        guessed = estimates.guesses(rows, labels) if chances is None else chances
-        guesses = [(guessed * (predicted[:, None] != range(len(labels)))).sum(axis=1), *guessed.T]
+    def totals(label: str | None, hit: pd.Series, **shares: pd.Series) -> pd.DataFrame:
+        """The hits in the whole file and in each group, beside the `shares` of some flags."""
+        lines = []
+        for column, (groups, names) in splits.items():
+            own = replace(sample, reached=reached) if column == stratified else sample
+            found = estimates.totals(own, hit, groups, (1 - level) / 2, guesses.get(label))
+            means = {name: flags.groupby(groups).mean() for name, flags in shares.items()}
+            lines.append(found.assign(by=column, group=names, label=label, **means))
+        found = pd.concat(lines, ignore_index=True).astype({"by": "str", "group": "str"})
+        return estimates.within(found, found.iloc[0])
 
-    errors, shares = [], []
-    whole: list[pd.Series] = []  # the first turn's totals, which are the whole file's
-    for column in [None, *by]:
-        groups, names = _groups(rows[column]) if column else (np.zeros(len(rows), np.intp), [None])
-        sample = replace(overall, reached=reached) if column == stratified else overall
-        found = [
-            estimates.totals(sample, hit, groups, tail, guess)
-            for hit, guess in zip(hits, guesses, strict=True)
-        ]
-        whole = whole or [each.iloc[0] for each in found]
-        mistakes, *each_label = map(estimates.within, found, whole)
+    wrong = table["corrected"] != table["prediction"]
+    errors = totals(None, wrong)
+    classifier = _classifier(table, sample, wrong, errors.iloc[0])
+    errors[_RANGE] = errors[_RANGE].sub(errors["found"], axis=0)
+    each_label = []
+    for label in labels:
+        has_it = table["corrected"] == label
+        was_said = table["prediction"] == label
+        each_label.append(totals(label, has_it, predicted=was_said, corrected=has_it))
+    shares = pd.concat(each_label).sort_index(kind="stable", ignore_index=True)
+    shares[_RANGE] = shares[_RANGE].div(shares["rows"], axis=0)
 
-        keys, sizes = pd.DataFrame({"by": column, "group": names}, dtype="str"), np.bincount(groups)
-        mistakes[_FIGURES] -= mistakes[["known"]].to_numpy()
-        counts = {
-            "rows": sizes,
-            "labelled": sizes - mistakes["unknown"],
-            "audited": np.bincount(groups, answered & sample.below & sample.reached).astype(int),
-            "found": mistakes["known"],
-        }
-        errors.append(keys.assign(**counts).join(mistakes[[*_FIGURES, "method"]]))
-        lines = [
-            keys.assign(
-                label=labels[code],
-                predicted=np.bincount(groups, predicted == code) / sizes,
-                corrected=np.bincount(groups, final == code) / sizes,
-                **total[_FIGURES].div(sizes, axis=0),
-                method=total["method"],
-            )
-            for code, total in enumerate(each_label)
-        ]
-        shares.append(pd.concat(lines).sort_index(kind="stable"))
-
+    likeliest = None
+    if chances is not None:
+        guess, doubt = np.take(labels, chances.argmax(axis=1)), 1 - chances.max(axis=1)
+        table["likeliest"] = table["corrected"].where(sample.answered, guess)
+        table["chance_wrong"] = np.where(sample.answered, 0, doubt).round(4)
+        likeliest = _likeliest(table, sample, guess, doubt, level)
     return Report(
-        rows.assign(corrected=pd.Index([*labels, ""]).take(final)),
-        pd.concat(errors, ignore_index=True),
-        pd.concat(shares, ignore_index=True),
-        _progress(design, overall, decided == len(labels)),
-        _classifier(whole[0], rows, wrong, answered & picked & (stratum < 2)),
-        None if chances is None else _likeliest(overall, chances, predicted, final, level),
-        None if bound is None else _bound(overall, wrong, rows["priority"], level, bound),
-        origin or Origin(),
+        table,
+        errors[["by", "group", "rows", "labelled", "audited", "found", *_RANGE, "method"]],
+        shares[["by", "group", "label", "predicted", "corrected", *_RANGE, "method"]],
+        _progress(table, sample),
+        classifier,
+        likeliest,
+        None if bound is None else _bound(table, sample, wrong, level, bound),
+        SimpleNamespace(**{**_NO_ORIGIN, **origin}),
         float(level),
         method,
         stratified,
     )
 
 
-def _check(rows: pd.DataFrame, by: Sequence[str], level: float, method: str) -> None:
+def _check(
+    rows: pd.DataFrame, labels: Sequence[str], by: Sequence[str], level: float, method: str
+) -> None:
     check_share("level", level, 0.95)
     if method not in ("exact", "ppi"):
         raise UserError(f'method must be "exact" or "ppi", not {method!r}.')
-    for name in [*_COLUMNS, *by]:
+    # A classifier may have given no label.
+    allowed = {"prediction": labels, "decision": [*labels, UNSURE], "stratum": audit.STRATA}
+    for name in [*allowed, "priority", "item", *by]:
         if name not in rows:
             raise UserError(f"There is no column {name!r}: there are {', '.join(map(str, rows))}.")
     if rows.empty:
         raise UserError("There are no rows to report on.")
-    if method == "ppi":
-        estimates.ppi_interval()
+    for name, values in allowed.items():
+        cells = rows[name].astype(str).fillna("")
+        tables.refuse(cells, ~cells.isin(["", *values]), f"use one of {', '.join(values)}")
+    if ((rows["item"] > 0) == (rows["stratum"] == "rest")).any():
+        raise UserError('Only rows in the stratum "rest" may have item 0: use audit.draw\'s table.')
 
 
-def _codes(column: pd.Series, allowed: Sequence[str]) -> audit.Counts:
-    """Each value's first position in `allowed`."""
-    names = list(dict.fromkeys(allowed))
-    codes = pd.Index(names).get_indexer(column)
-    if (codes < 0).any():
-        at = int(codes.argmin())
-        raise UserError(
-            f"The {column.name} of ranked row {at + 1} is {column.iloc[at]!r}: "
-            f"use one of {', '.join(filter(None, names))}."
-        )
-    return codes
+def _corrected(rows: pd.DataFrame, labels: Sequence[str]) -> pd.DataFrame:
+    """`rows` with `corrected`, and with the flags of a shuffled queue unless it has its own."""
+    decision = rows["decision"].fillna("")
+    return rows.assign(
+        decision=decision,
+        corrected=np.where(decision.isin(labels), decision, rows["prediction"]),
+        picked=rows.get("picked", rows["stratum"] == "riskiest"),
+        reached=rows.get("reached", estimates.reached(rows["item"], decision != "")),
+        is_extra=rows.get("is_extra", False),
+    )
 
 
-def _groups(column: pd.Series) -> tuple[audit.Counts, list[str]]:
+def _groups(column: pd.Series) -> tuple[audit.Counts, Any]:
     """Each row's group, and the groups' names: in a category's order, by number, or by name."""
     names = group_names(column)
     order = column.cat.codes if column.dtype == "category" else pd.to_numeric(names, "coerce")
-    distinct = pd.DataFrame({"order": order.array, "name": names.array}).drop_duplicates("name")
-    listed = distinct.sort_values(["order", "name"])["name"].tolist()
-    return pd.Index(listed).get_indexer(names), listed
+    listed = pd.DataFrame({"order": order, "name": names}).sort_values(["order", "name"])
+    distinct = pd.Index(listed["name"].unique())
+    return distinct.get_indexer(names), distinct
 
 
-def _progress(design: pd.DataFrame, sample: Sample, is_blank: Flags) -> Progress:
-    is_queued = design["item"] > 0
-    flags = {
-        "riskiest": design["stratum"] == "riskiest",
-        "audit": design["stratum"] == "audit",
-        "extra": design["is_extra"],
-        "picked": ~sample.below & sample.reached,
-        "others": sample.below,
-        "sampled": sample.below & sample.reached,
-        "labelled": is_queued & sample.answered,
-        "unsure": is_queued & ~sample.answered & ~is_blank,
-        "skipped": is_queued & is_blank & design["reached"],
-        "not_reached": is_queued & is_blank & ~design["reached"],
-        "outside": ~is_queued & sample.answered & sample.below,
-    }
-    counts = {name: int(each.sum()) for name, each in flags.items()}
-    return Progress(len(design), design["item"][is_queued].nunique(), **counts)
+def _guesses(table: pd.DataFrame, labels: Sequence[str], chances: Floats | None) -> dict[Any, Any]:
+    """Each row's chance of having each label, and under None its chance of being wrong."""
+    estimates.ppi_interval()  # to say at once if it is not installed
+    is_said = table[["prediction"]].to_numpy() == list(labels)
+    if chances is None:  # the order stands in for a model: a bad guess costs width, not coverage
+        risk = table[["priority"]].astype(float).rank(pct=True, na_option="bottom").to_numpy()
+        chances = np.where(is_said, 1 - risk, risk / (len(labels) - 1))
+    return dict(zip(labels, chances.T, strict=True)) | {None: (chances * ~is_said).sum(axis=1)}
 
 
-def _classifier(errors: pd.Series, rows: pd.DataFrame, wrong: Flags, top: Flags) -> Classifier:
-    low, high = (float(1 - errors[end] / len(rows)) for end in ("high", "low"))
-    pairs = rows.loc[wrong, ["prediction", "decision"]].value_counts().head(5)
-    confusions = [(said, meant, int(count)) for (said, meant), count in pairs.items()]
-    return Classifier(low, high, confusions, int(top.sum()), int((top & wrong).sum()))
+def _counts(**flags: Any) -> dict[str, int]:
+    return {name: int(each.sum()) for name, each in flags.items()}
+
+
+def _progress(table: pd.DataFrame, sample: Sample) -> SimpleNamespace:
+    """How the rows were chosen, and what became of the queue."""
+    queue = table[table["item"] > 0]
+    is_blank = queue["decision"] == ""
+    counts = _counts(
+        riskiest=queue["stratum"] == "riskiest",
+        audit=queue["stratum"] == "audit",
+        extra=queue["is_extra"],  # the audited rows that fill their groups' minimums
+        # The figures rest on the picked rows that were reached, and on a sample of the others.
+        picked=~sample.below & sample.reached,
+        others=sample.below,
+        sampled=sample.audited,
+        labelled=~is_blank & (queue["decision"] != UNSURE),
+        unsure=queue["decision"] == UNSURE,
+        skipped=is_blank & queue["reached"],
+        not_reached=is_blank & ~queue["reached"],
+        outside=(table["item"] == 0) & sample.answered & sample.below,
+    )
+    return SimpleNamespace(rows=len(table), items=queue["item"].nunique(), **counts)
+
+
+def _classifier(
+    table: pd.DataFrame, sample: Sample, wrong: pd.Series, errors: pd.Series
+) -> SimpleNamespace:
+    """Its accuracy's limits, its commonest confusions, and the errors among the riskiest rows."""
+    confusions = table.loc[wrong, ["prediction", "decision"]].value_counts().head(5)
+    top = sample.answered & ~sample.below & (table["item"] > 0)
+    return SimpleNamespace(
+        accuracy_low=1 - errors["high"] / len(table),
+        accuracy_high=1 - errors["low"] / len(table),
+        confusions=[(*pair, count) for pair, count in confusions.items()],
+        **_counts(riskiest_labelled=top, riskiest_wrong=top & wrong),
+    )
 
 
 def _likeliest(
-    sample: Sample, chances: Floats, predicted: audit.Counts, final: audit.Counts, level: float
-) -> Likeliest:
-    """Judged by the audit alone: the model has seen the picked rows' labels, so they flatter it.
+    table: pd.DataFrame, sample: Sample, guess: np.ndarray, doubt: Floats, level: float
+) -> SimpleNamespace:
+    """The errors left in `likeliest`, and which column is `better` by an exact sign test, if any.
 
-    A picked row with no label may be wrong for the limits, and for the estimate is as likely to be
-    wrong as the model says.
+    The audit alone judges the model: it has seen the picked rows' labels, so they flatter it. A
+    picked row with no label may be wrong for the limits, and counts as its `doubt` in the estimate.
     """
-    guess = chances.argmax(axis=1)
-    groups = np.where(sample.below, 0, 1)
-    rest = estimates.totals(sample, guess != final, groups, (1 - level) / 2).iloc[0]
-    estimate, low, high = rest[_FIGURES] - rest["known"]
-    is_open = ~sample.below & ~sample.answered
-    estimate += (1 - chances.max(axis=1))[is_open].sum()
-    is_judged = sample.below & sample.reached & sample.answered & (guess != predicted)
-    mended, spoilt = (int((is_judged & (each == final)).sum()) for each in (guess, predicted))
+    rest = sample.rest(guess != table["corrected"], (1 - level) / 2)
+    estimate, low, high = rest[_RANGE] - rest["found"]
+    is_open, is_changed = ~sample.below & ~sample.answered, guess != table["prediction"]
+    is_judged = sample.audited & sample.answered & is_changed
+    mended, spoilt = (
+        int((is_judged & (table["corrected"] == each)).sum())
+        for each in (guess, table["prediction"])
+    )
     better = ""
     if mended != spoilt and binomtest(mended, mended + spoilt).pvalue <= 1 - level:
         better = "likeliest" if mended > spoilt else "corrected"
-    return Likeliest(
-        None if np.isnan(estimate) else float(estimate),
-        int(low),
-        int(high + is_open.sum()),
-        int((~sample.answered & (guess != predicted)).sum()),
-        mended,
-        spoilt,
-        better,
+    return SimpleNamespace(
+        estimate=estimate + doubt[is_open].sum(),
+        low=int(low),
+        high=int(high + is_open.sum()),
+        differs=int((is_changed & ~sample.answered).sum()),
+        mended=mended,
+        spoilt=spoilt,
+        better=better,
     )
 
 
 def _bound(
-    sample: Sample, wrong: Flags, priority: pd.Series, level: float, wanted: float
-) -> Bound | None:
+    table: pd.DataFrame, sample: Sample, wrong: pd.Series, level: float, wanted: float
+) -> SimpleNamespace | None:
+    """`at_most` so many of the rows that were not picked had been wrong, before correction.
+
+    The audit's `unanswered` rows count as wrong. To certify the rate `wanted` takes `more_if_clean`
+    more rows if none of them is wrong, and about `more_at_this_rate` if they are like those so
+    far. None means that no number would do.
+    """
     check_share("bound", wanted, 0.05)
     if not (rows := int(sample.below.sum())):
         return None
-    below = estimates.totals(sample, wrong, np.where(sample.below, 0, 1), 1 - level).iloc[0]
-    seen = sample.below & sample.reached
-    audited, errors, unanswered = (
-        int(each.sum()) for each in (seen, seen & wrong, seen & ~sample.answered)
-    )
-    at_most, against = int(below["high"]), errors + unanswered
-    clean = likely = None
+    rest, seen = sample.rest(wrong, 1 - level), sample.audited
+    counts = _counts(audited=seen, errors=seen & wrong, unanswered=seen & ~sample.answered)
+    audited, against = counts["audited"], counts["errors"] + counts["unanswered"]
+    at_most, clean, likely = int(rest["high"]), None, None
     if at_most / rows <= wanted:
         clean = likely = 0
-    elif below["known"] / rows <= wanted:
+    elif rest["found"] / rows <= wanted:
         clean = audit.rows_needed(wanted, rows, against, audited, level)
         if audited:
             likely = audit.rows_needed(wanted, rows, against, audited, level, against / audited)
-    edge = priority[~sample.below].astype(float).min()
-    threshold = float(edge) if np.isfinite(edge) else None
-    return Bound(
-        threshold, rows, audited, errors, unanswered, at_most, at_most / rows, wanted, clean, likely
+    return SimpleNamespace(
+        threshold=table["priority"][~sample.below].astype(float).min(),
+        rows=rows,
+        **counts,
+        at_most=at_most,
+        rate=at_most / rows,
+        wanted=wanted,
+        more_if_clean=clean,
+        more_at_this_rate=likely,
     )

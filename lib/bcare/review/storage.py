@@ -20,7 +20,7 @@ from bcare.errors import UserError
 from bcare.files import columns
 from bcare.files.prediction_file import Predictions
 from bcare.review.decisions import Decision
-from bcare.review.outcome import ROLES
+from bcare.review.drawing import ROLES
 
 FORMAT = 3
 MANIFEST, ROWS, PLAN = "review.json", "rows.parquet", "plan.parquet"
@@ -70,27 +70,27 @@ class Store:
         """Whether a file is there."""
         return (self.home / name).exists()
 
-    def begin(self, manifest: Manifest, plan: pd.DataFrame, is_same: bool) -> None:
-        """Write a new review, or restore the plan of one that `is_same`.
-
-        One that was here moves into `EARLIER`, since a sheet of it may be on its way back.
-        """
+    def begin(self, manifest: Manifest, plan: pd.DataFrame) -> None:
+        """Write a new review. One that was here moves into `EARLIER`: a sheet may be on its way."""
         if self.home.is_file():
             raise UserError(f"{self.folder} is a file: name a folder for the review.")
         self.home.mkdir(parents=True, exist_ok=True)
         with self.lock:
-            if is_same and manifest["review"] != self.review:
-                raise UserError(f"{self.folder / PLAN} is missing: restore it from a copy.")
-            if not is_same:
-                older = (*self.manifest()["files"], *RECORDS) if self.review else ()
-                for name in filter(self.has, older):
-                    os.renames(self.home / name, self.home / EARLIER / self.review / name)
-                if taken := next(filter(self.has, RECORDS), ""):
-                    raise UserError(f"{self.folder / taken} is in the way: choose another folder.")
-                # The manifest goes first, so that running again after a crash completes the folder.
-                paths.replace(self.home / MANIFEST, versioned.dumps(FORMAT, manifest))
+            older = (*self.manifest()["files"], *RECORDS) if self.review else ()
+            for name in filter(self.has, older):
+                os.renames(self.home / name, self.home / EARLIER / self.review / name)
+            if taken := next(filter(self.has, RECORDS), ""):
+                raise UserError(f"{self.folder / taken} is in the way: choose another folder.")
+            # The manifest goes first, so that running again after a crash completes the folder.
+            paths.replace(self.home / MANIFEST, versioned.dumps(FORMAT, manifest))
             self.review = manifest["review"]
             self.save(PLAN, plan)
+
+    def restore(self, manifest: Manifest, plan: pd.DataFrame) -> None:
+        """Write the plan of a review that was drawn again, if it came out the same."""
+        if manifest["review"] != self.review:
+            raise UserError(f"{self.folder / PLAN} is missing: restore it from a copy.")
+        self.save(PLAN, plan)
 
     def save(self, name: str, frame: pd.DataFrame) -> None:
         """Write the rows or the plan."""
@@ -108,16 +108,23 @@ class Store:
                 f"{cure if is_current else 'restore it from a copy'}."
             ) from None
 
+    def keep(self, rows: pd.DataFrame) -> None:
+        """Write the rows. Those of format 1 or 2 keep their keys, and the plan that is in them."""
+        if self.manifest()["format"] < FORMAT:
+            rows = rows.assign(**self.rows()[["key", "stratum", "item", "place", "is_extra"]])
+        self.save(ROWS, rows)
+
     def rows(self) -> pd.DataFrame:
         """All that is kept of each row, riskiest first. Copies share a `key`, unless it is ""."""
         rows = self._frame(ROWS)
         if "item" not in rows:
             return rows
+        if "key" not in rows:  # format 1
+            key = exact_keys(rows).where(rows["item"] > 0, "")
+            rows = rows.assign(key=key, place=rows["item"], is_extra=False)
         # Formats 1 and 2 kept only the queue's texts, and took all blank ones for copies.
-        key = rows["key"] if "key" in rows else exact_keys(rows).where(rows["item"] > 0, "")
-        blank = key[(rows["item"] > 0) & (rows["text"].str.strip() == "")]
-        old = {"place": rows["item"], "is_extra": False}
-        return rows.assign(key=key.mask(key.isin(blank), ""), **(old if "key" not in rows else {}))
+        blank = rows["key"][(rows["item"] > 0) & (rows["text"].str.strip() == "")]
+        return rows.assign(key=rows["key"].mask(rows["key"].isin(blank), ""))
 
     def plan(self) -> pd.DataFrame:
         """The plan that `drawing` describes."""
@@ -168,12 +175,13 @@ class Store:
             return self.review.encode() in (folder / MANIFEST).read_bytes()
         return folder.name[0] != "."
 
-    def put(self, name: str, content: str, write: Callable[[Path], object]) -> Path:
-        """Write a file for people under its name, or the next that nobody has changed or opened.
+    def put(self, name: str, table: pd.DataFrame, write: Callable[[Path], object]) -> Path:
+        """Write a table for people under its name, or the next that nobody has changed or opened.
 
-        `content` is a hash of what it is to hold. A file that holds that already is left alone.
+        A file that holds that table already is left alone.
         """
-        manifest, (stem, _, suffix) = self.manifest(), name.rpartition(".")
+        manifest, content = self.manifest(), fingerprint(table)
+        stem, suffix = name.split(".")
         for number in itertools.count(2):
             path = self.home / name
             is_ours = path.is_file() and paths.checksum(path) == manifest["files"].get(name)
@@ -236,6 +244,11 @@ def stored(ranked: Predictions) -> pd.DataFrame:
         ranked.table.set_axis(tidy.index).add_prefix(FILE),
     ]
     return pd.concat(parts, axis=1)
+
+
+def part(rows: pd.DataFrame, prefix: str) -> pd.DataFrame:
+    """The stored columns that have a prefix, without it."""
+    return rows.filter(regex=f"^{prefix}").rename(columns=lambda name: name.removeprefix(prefix))
 
 
 def origin(ranked: Predictions, sources: Sequence[str]) -> Manifest:

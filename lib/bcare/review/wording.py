@@ -45,6 +45,10 @@ def _between(low: float, high: float) -> str:
     )
 
 
+def _table(headings: list[str], lines: list[list[str]]) -> str:
+    return pd.DataFrame(lines, columns=headings).to_markdown(index=False, disable_numparse=True)
+
+
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("bcare.review"),
     autoescape=jinja2.select_autoescape(["html"]),
@@ -55,17 +59,20 @@ _TEMPLATES = jinja2.Environment(
     keep_trailing_newline=True,
 )
 _TEMPLATES.filters |= {"count": _count, "up": _up, "percent": lambda share: f"{100 * share:g}%"}
-_TEMPLATES.globals |= {"between": _between, "known": pd.notna, "estimates": estimates}
+_TEMPLATES.globals |= {"between": _between, "known": pd.notna, "tabulated": _table}
+_TEMPLATES.globals |= {"estimates": estimates, "enough": ENOUGH}
 
 
 def _facts(report: Any, name: Callable[[object], str]) -> dict[str, Any]:
-    used = pd.concat([report.errors["method"], report.shares["method"]]).tolist()
-    total, groups = report.errors.iloc[0], report.errors.iloc[1:]
-    derived = {"total": total, "groups": groups, "used": used, "name": name, "enough": ENOUGH}
     progress = report.progress
-    derived["unanswered"] = progress.unsure + progress.skipped
-    derived["stopped_early"] = progress.labelled + progress.unsure and progress.not_reached
-    return vars(report) | derived
+    return vars(report) | {
+        "name": name,
+        "total": report.errors.iloc[0],
+        "groups": report.errors.iloc[1:],
+        "used": [*report.errors["method"], *report.shares["method"]],
+        "unanswered": progress.unsure + progress.skipped,
+        "stopped_early": progress.labelled + progress.unsure and progress.not_reached,
+    }
 
 
 def prose(report: Any, name: Callable[[object], str] = _visible) -> dict[str, list[str]]:
@@ -76,50 +83,25 @@ def prose(report: Any, name: Callable[[object], str] = _visible) -> dict[str, li
     return {key: [" ".join(x.split()) for x in block if x.strip()] for key, block in blocks.items()}
 
 
-def _sections(report: Any, name: Callable[[object], str]) -> Iterator[dict[str, Any]]:
+def _sections(report: Any) -> Iterator[dict[str, Any]]:
     """The lines to show for the whole file, and then for each column's largest groups."""
-    for by, every in report.errors.fillna({"by": "", "group": ""}).groupby("by", sort=False):
+    for by, every in report.errors.groupby("by", sort=False, dropna=False):
         errors = every.nlargest(GROUPS_SHOWN, "rows").sort_index()
-        has_guess = (errors["audited"] >= ENOUGH) | (errors["method"] == "counted")
-        shares = report.shares.fillna({"by": "", "group": ""}).merge(errors[["by", "group"]])
-        errors["estimate"] = errors["estimate"].where(has_guess)
-        shares["estimate"] = shares["estimate"].where(
-            shares["group"].isin(errors["group"][has_guess])
-        )
-        yield {
-            "by": name(by) if by else "",
-            "groups": len(every),
-            "errors": errors.assign(group=errors["group"].map(name)),
-            "shares": shares.assign(
-                group=shares["group"].map(name), label=shares["label"].map(name)
-            ),
-        }
+        errors["is_luck"] = (errors["audited"] < ENOUGH) & (errors["method"] != "counted")
+        shares = report.shares.merge(errors[["by", "group", "is_luck"]])
+        for lines in (errors, shares):
+            lines["estimate"] = lines["estimate"].mask(lines["is_luck"])
+        yield {"by": pd.notna(by) and by, "groups": len(every), "errors": errors, "shares": shares}
 
 
-def _render(template: str, report: Any, name: Callable[[object], str], **more: Any) -> str:
-    shown = {"prose": prose(report, name), "sections": list(_sections(report, name))}
-    return _TEMPLATES.get_template(template).render(_facts(report, name), **shown, **more)
-
-
-def _table(headings: list[str], lines: list[list[str]]) -> str:
-    return str(
-        pd.DataFrame(lines, columns=headings).to_markdown(index=False, disable_numparse=True)
-    )
-
-
-def markdown(report: Any) -> str:
-    """The report for a terminal."""
-    return _render("report.md", report, _escaped, tabulated=_table)
-
-
-def html(report: Any, is_page: bool) -> str:
-    """The report with its figures: a page that loads nothing, or a part of a notebook."""
-    return _render("report.html", report, _visible, is_page=is_page).lstrip()
+def render(report: Any, template: str, is_page: bool = False) -> str:
+    """The report for a terminal, or in HTML: a page that loads nothing, or a part of a notebook."""
+    name = _escaped if template.endswith(".md") else _visible
+    shown = {"prose": prose(report, name), "sections": list(_sections(report)), "is_page": is_page}
+    return _TEMPLATES.get_template(template).render(_facts(report, name), **shown).lstrip()
 
 
 def plan(splits: pd.DataFrame, rows: int, level: float) -> str:
     """The table of `audit.plan` as Markdown, with the split to choose for each aim."""
-    template = _TEMPLATES.get_template("plan.md")
-    return template.render(
-        splits=list(splits.itertuples()), rows=rows, level=level, tabulated=_table
-    )
+    lines = list(splits.itertuples())
+    return _TEMPLATES.get_template("plan.md").render(splits=lines, rows=rows, level=level)
