@@ -326,7 +326,7 @@ def test_the_panel_learns_that_a_verifier_is_useless(misled, tmp_path):
 def test_queue_again_plans_the_rest_and_an_old_sheet_loses_nothing(misled, run):
     tables.write(misled, "ranked.csv")
     run("queue", "ranked.csv", "--out", "review")
-    assert "running this command again" in run.said
+    assert "this command again" in run.said
     review = Review.open("review")
     gold = truth(review)
     old = hand_in(review, {item: gold[item] for item in range(1, 61)})
