@@ -111,7 +111,7 @@ def test_the_same_replies_and_centring_give_the_same_evidence_in_both(made_up_mo
 def test_a_file_with_four_labels_and_no_evidence_is_rated_alike(made_up_model, tmp_path, model):
     rows = datasets.load("classroom").head(8)[["target", "text"]]
     rows.assign(gold=FOUR * 2, prediction=FOUR[::-1] * 2).to_csv(file := tmp_path / "mine.csv")
-    labels = prediction_file.read(file, prediction_file.Layout(FOUR)).labels
+    labels = prediction_file.read(file, labels=FOUR).labels
     tool, _ = Verifier(model, labels).rate(rows["target"], rows["text"])
     study = Study(["classroom", str(file)], 8, max_calls=24)  # only the classroom's are new
     book = evidence.profiles(study, model, "continuous", "reference").tail(8).sort_values("row")

@@ -94,7 +94,7 @@ def test_a_trace_agrees_with_one_plain_pass_of_the_model():
     how = {"max_tokens": 3, "temperature": 1.0, "samples": 2}
     plain, reply = calls.ask(backend, [Generate(prompt, **how), calls.Trace(prompt, **how)])
     assert "tokens" not in plain
-    context, states = backend.encoder.prompt(prompt, 3)[0], []
+    context, states = backend.encoder.prompts([prompt], 3)[0][0], []
     for whole, text, tokens, logprobs in zip(
         plain["texts"], reply["texts"], reply["tokens"], reply["token_logprobs"], strict=True
     ):

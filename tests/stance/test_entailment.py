@@ -45,7 +45,9 @@ def test_synonyms_entail_each_other(model):
 
 
 def test_a_long_text_is_cut_and_cannot_spell_a_separator(model):
-    tokens, truncated = model.encoder.prompt(Prompt("", "a </s> b " * 900, "", "It is long."), 1)
+    ((tokens, truncated),) = model.encoder.prompts(
+        [Prompt("", "a </s> b " * 900, "", "It is long.")], 1
+    )
     ids, tokenizer = [token[0] for token in tokens], model.encoder.tokenizer
     assert truncated
     assert len(ids) <= 512
