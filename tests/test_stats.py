@@ -159,7 +159,7 @@ def test_no_metric_pools_two_copies_of_a_row():
     measured = compare.measure(both, ["risk"])
     assert measured[["verifier", "n", "AUROC"]].to_numpy().tolist() == [["a", 4, 0.75], ["b", 4, 1]]
     for function in (compare.measure, compare.bootstrap):
-        with pytest.raises(UserError, match="row 0 twice"):
+        with pytest.raises(UserError, match="a row twice"):
             function(both.drop(columns="verifier"), ["risk"])
 
 

@@ -3,7 +3,7 @@
 All that it needs is fitted on dev rows, so it scores a new row on its own.
 """
 
-from dataclasses import asdict, astuple, dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -27,10 +27,8 @@ class Blend:
     threshold: float = 0.5
 
     def __post_init__(self) -> None:
-        if not (
-            np.isfinite(astuple(self)).all() and self.low <= self.high and 0 <= self.weight <= 1
-        ):
-            raise UserError("A blend needs finite numbers, low <= high and a weight from 0 to 1.")
+        if not (-np.inf < self.low <= self.high < np.inf and 0 <= self.weight <= 1):
+            raise UserError("A blend needs a finite range, low <= high, and a weight from 0 to 1.")
 
     def scale(self, score: ArrayLike) -> Floats:
         """U between 0 and 1. A score outside the dev range goes to the nearer end."""

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from bcare import metrics, stats
 from bcare.errors import UserError
-from bcare.scores import Floats
 from bcare.stats import Interval
 
 SETTING = ["dataset", "model"]
@@ -19,11 +18,8 @@ Metric = Callable[[ArrayLike, ArrayLike], stats.Statistic]
 
 
 def _check_distinct(rows: pd.DataFrame) -> None:
-    if "row" in rows and len(copies := rows[rows.filter([*SETTING, "split", "row"]).duplicated()]):
-        raise UserError(
-            f"The frame has row {copies['row'].iloc[0]} twice for one model, and a metric must not "
-            "pool the copies: keep one, or group by what sets them apart."
-        )
+    if "row" in rows and rows.filter([*SETTING, "split", "row"]).duplicated().any():
+        raise UserError("A model has a row twice: keep one, or group by what sets the two apart.")
 
 
 def measure(
@@ -163,16 +159,6 @@ def leads(
     columns = ["verifier", "family", "pair", "extent", "lead", "estimate", "low", "high"]
     table = pd.DataFrame(found, columns=columns)
     return table.assign(decides=~table.duplicated(["verifier", "pair"]))
-
-
-def holm(p_values: ArrayLike) -> Floats:
-    """Holm's adjusted p-values, which bound the chance of any false verdict. NaN stays NaN."""
-    from statsmodels.stats.multitest import multipletests
-
-    adjusted = np.array(p_values, dtype=float)
-    if (known := ~np.isnan(adjusted)).any():
-        adjusted[known] = multipletests(adjusted[known], method="holm")[1]
-    return adjusted
 
 
 def verdict(difference: Interval, above: float = 0, below: float = np.inf) -> str:

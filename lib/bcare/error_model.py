@@ -77,11 +77,11 @@ def learn(model: LabelModel, truth: ArrayLike) -> ErrorModel:
     """The weights that these true class indices teach. -1 marks a row with no label."""
     truth = np.asarray(truth)
     return ErrorModel(
-        tuple(model.labels),
+        model.labels,
         model.fit(truth),
         int(np.sum(truth >= 0)),
         int(np.sum((truth >= 0) & (truth != model.predicted))),
-        tuple(sorted(set(map(str, np.ravel(model.verifiers))) - {""})),
+        sorted(set(map(str, np.ravel(model.verifiers))) - {""}),
         scale_of(model.evidence),
         model.probabilities is not None,
     )
@@ -110,7 +110,7 @@ def _read(saved: dict[str, Any]) -> ErrorModel:
 def _features_of_format_1(model: LabelModel) -> dict[str, Floats]:
     """The columns of the logistic regression whose weights that format holds."""
     predicted, classes = np.clip(model.predicted, 0, None), len(model.labels)
-    evidence = np.broadcast_to(np.asarray(model.evidence, dtype=float), (len(predicted), classes))
+    evidence = np.full((len(predicted), classes), model.evidence, dtype=float)
     columns = {
         "intercept": np.ones(len(evidence)),
         "priority": scores.risk(evidence, predicted),
@@ -118,7 +118,7 @@ def _features_of_format_1(model: LabelModel) -> dict[str, Floats]:
         "alternative": scores.alternative(evidence, predicted) - 1.5,
     }
     for index, label in enumerate(model.labels):
-        columns[f"predicts {label}"] = (predicted == index).astype(float)
+        columns[f"predicts {label}"] = predicted == index
         columns[f"evidence {label}"] = evidence[:, index] - 1.5
     if model.probabilities is not None:
         known = np.nan_to_num(np.asarray(model.probabilities, dtype=float), nan=1 / classes)

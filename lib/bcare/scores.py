@@ -23,10 +23,9 @@ def _marked(evidence: ArrayLike, predicted: ArrayLike) -> tuple[Floats, NDArray[
             f"but they have {values.shape} and {chosen.shape}."
         )
     classes = np.arange(values.shape[1])
-    is_number = chosen.dtype.kind in "iuf"
-    if not is_number or (is_predicted := chosen[:, None] == classes).sum() < len(chosen):
+    if chosen.dtype.kind not in "iuf" or not np.isin(chosen, classes).all():
         raise UserError(f"predicted must hold class indices from 0 to {classes[-1]}.")
-    return values, is_predicted
+    return values, chosen[:, None] == classes
 
 
 def support(evidence: ArrayLike, predicted: ArrayLike) -> Floats:

@@ -46,10 +46,9 @@ def summarise(values: ArrayLike, level: float = 0.95) -> Interval:
     estimate, drawn = float(values[0]), values[1:][~np.isnan(values[1:])]
     if not drawn.size:
         return Interval(estimate, np.nan, np.nan, np.nan)
-    low, high = np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2])
-    tail = min((drawn <= 0).sum(), (drawn >= 0).sum())
-    p_value = min(1.0, 2 * (tail + 1) / (drawn.size + 1))
-    return Interval(estimate, float(low), float(high), float(p_value))
+    low, high = np.quantile(drawn, [(1 - level) / 2, (1 + level) / 2]).tolist()
+    tail = int(min((drawn <= 0).sum(), (drawn >= 0).sum()))
+    return Interval(estimate, low, high, p_value=min(1.0, 2 * (tail + 1) / (drawn.size + 1)))
 
 
 def bootstrap(

@@ -154,7 +154,10 @@ def report(
     elif decisions:
         raise UserError(f"{review} is not a review folder, which --decisions needs: name one.")
     else:
-        sources, current = [Path(review).expanduser().resolve()], partial(_without_queue, review, reading)
+        sources, current = (
+            [Path(review).expanduser().resolve()],
+            partial(_without_queue, review, reading),
+        )
     for path in files:
         if not is_page(path) and tables.check_destination(path).resolve() in sources:
             raise UserError(f"{path} is a part of the review: choose another name.")
