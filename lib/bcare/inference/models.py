@@ -54,21 +54,8 @@ def backend(model: str, precision: str | None = None, generates: bool = False) -
 
 def seconds(model: str, texts: Sequence[str]) -> float | None:
     """About how long a compact verifier in int8 needs for these texts. None for other models."""
-    if not (adapter := adapters.find(model)) or backend(model).precision != "int8":
-        return None
-    from bcare.inference.backends import compact
-
-    return compact.seconds(adapter, texts)
-
-
-def embed(model: str, texts: Sequence[str]) -> np.ndarray:
-    """The mean of each text's last states in an encoder, at unit length."""
-    checkpoint = checkpoints.resolve(model)
-    tokenizer = checkpoint.load("AutoTokenizer")
-    inputs = tokenizer(list(texts), padding=True, return_tensors="pt")
-    states = checkpoint.load("AutoModel")(**inputs).last_hidden_state.detach()
-    sums = (states * inputs["attention_mask"][..., None]).sum(dim=1).double().numpy()
-    return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+    found: Any = backend(model)
+    return found.seconds(texts) if adapters.find(model) and found.precision == "int8" else None
 
 
 def distil(

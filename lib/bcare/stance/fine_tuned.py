@@ -77,7 +77,5 @@ def dropout(model: str, max_calls: int | None) -> Stage:
     def compute(examples: pd.DataFrame, ask: Ask) -> pd.DataFrame:
         return probabilities(examples, model, max_calls, DROPOUT_PASSES)
 
-    def with_passes(dataset: str) -> Spec:
-        return recipe(model, dataset) | {"passes": DROPOUT_PASSES}
-
-    return Stage("dropout", 1, ENCODER, with_passes, compute)
+    passes = {"passes": DROPOUT_PASSES}
+    return Stage("dropout", 1, ENCODER, lambda dataset: recipe(model, dataset) | passes, compute)

@@ -1,4 +1,4 @@
-"""The stages behind the book's guide to verifiers: adapting one, and timing each."""
+"""The stage that adapts a compact verifier to the benchmarks."""
 
 import math
 from dataclasses import replace
@@ -40,8 +40,3 @@ def adapted(study: Study, start: str = "compact") -> Stage:
         return stage.compute(examples, lambda x: calls.ask_each(backend, x, study.max_calls))
 
     return replace(stage, name="adapted", recipe=lambda dataset: how, compute=compute)
-
-
-def timing(verifier: str) -> Stage:
-    """A verifier's own stage under another name, to be recorded for all in one run."""
-    return replace(evidence.stage(Verifier(verifier)), name="verifier_timing")

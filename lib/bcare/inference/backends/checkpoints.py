@@ -165,15 +165,11 @@ def extra() -> Iterator[None]:
     """Goes around an import that needs the `models` extra, to say what is wrong if it fails."""
     try:
         yield
-    except ModuleNotFoundError as error:
-        raise UserError(
-            f"Running a local model needs PyTorch and other libraries ({first_cause(error)}): run "
-            "`make models` in a checkout, or install bcare with its `models` extra."
-        ) from error
     except (ImportError, OSError) as error:
         raise UserError(
-            f"A library for local models is installed but does not load ({first_cause(error)}): "
-            "install it again."
+            "A local model needs PyTorch and other libraries, and one does not load "
+            f"({first_cause(error)}): install or reinstall them, with `make models` in a checkout, "
+            "or as bcare's `models` extra."
         ) from error
 
 

@@ -70,6 +70,22 @@ class CompactModel(local.LocalModel):
         tokens = decoding.batch_tokens(local.device())
         return local.batched({i: len(ids[i]) for i in ids}, lambda n: tokens // n, work)
 
+    def seconds(self, texts: Sequence[str]) -> float:
+        """About how long these texts take in int8, from this processor's speed on one layer."""
+        config = self.checkpoint.load("AutoConfig")
+        depth = config.num_hidden_layers
+        config.update({"num_hidden_layers": 1, "vocab_size": 1})
+        module = transformers.DebertaV2ForSequenceClassification(config).eval()
+        with paths.draft_folder(paths.work()) as draft:
+            deberta.quantise(module, [[0]], draft)
+            network, ids = deberta.Int8Pass(draft), [[0] * 50] * 20 * torch.get_num_threads()
+            start = time.perf_counter()
+            list(deberta.side_by_side(lambda each: network.lower(each, 1), ids))
+            per_token = depth * (time.perf_counter() - start) / sum(map(len, ids))
+        # A token is about 4.3 characters of English, and the claim about the target adds 14.
+        tokens = sum(min(14 + len(text) / 4.3, config.max_position_embeddings) for text in texts)
+        return float(tokens * per_token)
+
 
 def pairs(encoder: Checkpoint, targets: Iterable[str], texts: Iterable[str]) -> list[list[int]]:
     """The token ids of each target with its text, as a verifier reads them."""
@@ -119,20 +135,3 @@ def _network(adapter: Adapter, precision: str, place: str) -> deberta.Pass | deb
     return local.converted(
         adapter.name, version, lambda draft: quantise(encoder, merged(), draft), deberta.Int8Pass
     )
-
-
-def seconds(adapter: Adapter, texts: Sequence[str]) -> float:
-    """About how long this processor needs for these texts, from its speed on one small layer."""
-    config = checkpoints.resolve(adapter.encoder).load("AutoConfig")
-    depth = config.num_hidden_layers
-    config.update({"num_hidden_layers": 1, "vocab_size": 1})
-    module = transformers.DebertaV2ForSequenceClassification(config).eval()
-    with paths.draft_folder(paths.work()) as draft:
-        deberta.quantise(module, [[0]], draft)
-        network, ids = deberta.Int8Pass(draft), [[0] * 50] * 20 * torch.get_num_threads()
-        start = time.perf_counter()
-        list(deberta.side_by_side(lambda each: network.lower(each, 1), ids))
-        per_token = depth * (time.perf_counter() - start) / sum(map(len, ids))
-    # A token is about 4.3 characters of English, and the claim about the target adds 14.
-    tokens = sum(min(14 + len(text) / 4.3, config.max_position_embeddings) for text in texts)
-    return float(tokens * per_token)

@@ -31,6 +31,12 @@ def batch_tokens(device: torch.device | str) -> int:
     return BATCH_TOKENS * max(1, int(torch.cuda.get_device_properties(device).total_memory // 5e9))
 
 
+def opening(contexts: list[list[int]]) -> list[int]:
+    """The tokens that all these contexts start with, short of the last of any."""
+    columns = zip(*(each[:-1] for each in contexts), strict=False)
+    return [ids[0] for ids in takewhile(lambda ids: len(set(ids)) == 1, columns)]
+
+
 @dataclass
 class Answer:
     """Token ids, their log-probabilities, and the middle layer's state as it chose the last.
@@ -64,7 +70,10 @@ def reply(answers: list[Answer], how: Generate, decode: Decode) -> Reply:
 
 
 class Network:
-    """Runs a batch of contexts, then extends them one token at a time."""
+    """Runs a batch of contexts, then extends them one token at a time.
+
+    A causal model reads their `shared` opening once, for all the batches that have it.
+    """
 
     def __init__(self, module: Any) -> None:
         self.module = module
@@ -118,11 +127,9 @@ class Network:
             self._encoded = self.module.get_encoder()(ids, attention_mask=self._mask)[0]
             first = self.module.generation_config.decoder_start_token_id
             return self._forward(self._tensor([[first]] * len(contexts)))
-        columns = zip(shared, *(each[:-1] for each in contexts), strict=False)
-        n = len(list(takewhile(lambda ids: len(set(ids)) == 1, columns)))
-        self._cache = copy.deepcopy(self._prefix(tuple(shared[:n]))) if n else None
-        self._mask = self._tensor([[1] * n])
-        return self._extend([0] * len(contexts), [each[n:] for each in contexts])
+        self._cache = copy.deepcopy(self._prefix(tuple(shared))) if shared else None
+        self._mask = self._tensor([[1] * len(shared)])
+        return self._extend([0] * len(contexts), [each[len(shared) :] for each in contexts])
 
     def _extend(
         self, parents: list[int], pieces: list[list[int]], watch: bool = False

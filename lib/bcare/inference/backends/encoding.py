@@ -71,8 +71,8 @@ class Encoder:
         ending = self._ids(self._tail)
         self._loose = " " if self._ids(self._tail + "A")[: len(ending)] == ending else " \n"
 
-    def _ids(self, text: str, special: bool = False) -> list[int]:
-        return list(self.tokenizer(text, add_special_tokens=special, verbose=False)["input_ids"])
+    def _ids(self, text: str) -> list[int]:
+        return list(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
 
     def _closing(self, prompt: Prompt) -> tuple[str, str]:
         """What follows the message, and the gap after that, which is a part of the answer."""
@@ -106,10 +106,6 @@ class Encoder:
                 (ids,) = self._uncut([prompt])
             found.append((ids, is_cut))
         return found
-
-    def shared(self, prompt: Prompt) -> list[int]:
-        """The ids that every prompt with the same `before` is expected to start with."""
-        return self._ids(self._head + prompt.before, special=not self.chat)[:-1]
 
     def options(self, prompt: Prompt, options: tuple[str, ...]) -> list[list[int]]:
         """Each option's ids as the continuation of this prompt."""

@@ -224,7 +224,7 @@ class LocalModel:
             room, copies = pattern.max_tokens, pattern.samples
         asked = [each.prompt for each in requests.values()]
         encoded = dict(zip(requests, self.encoder.prompts(asked, room), strict=True))
-        shared, network = self.encoder.shared(pattern.prompt), self.network
+        shared, network = decoding.opening([ids for ids, _ in encoded.values()]), self.network
 
         def work(batch: list[int]) -> list[Reply]:
             contexts = [encoded[i][0] for i in batch]

@@ -4,7 +4,7 @@ import copy
 import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -39,14 +39,18 @@ def _seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def _chunks(items: Sequence[Any], size: int) -> list[Any]:
-    return [items[start : start + size] for start in range(0, len(items), size)]
-
-
 @functools.lru_cache(maxsize=2)
 def _memory(*frozen_layers: object) -> dict[Ids, Tensor]:
     """What these layers made of each text, for all the models in this process that have them."""
     return {}
+
+
+def _loss(logits: Tensor, targets: Tensor) -> Tensor:
+    """Cross-entropy against class indices, or against probabilities, where NaN teaches nothing."""
+    if not targets.is_floating_point():
+        return nn.functional.cross_entropy(logits, targets)
+    known = ~targets.isnan()
+    return nn.functional.binary_cross_entropy_with_logits(logits[known], targets[known])
 
 
 class _PartlyFrozen(ABC):
@@ -54,6 +58,9 @@ class _PartlyFrozen(ABC):
 
     memory: dict[Ids, Tensor]
     top: nn.Module
+    # Rows are sorted by length within random pools of this many batches, so that little is padding.
+    pool: int
+    clips_gradients: bool
 
     @abstractmethod
     def _lower(self, ids: Tensor, mask: Tensor) -> Tensor:
@@ -80,33 +87,23 @@ class _PartlyFrozen(ABC):
         return torch.cat(found)[order.argsort()]
 
     def _train(
-        self,
-        texts: Sequence[Ids],
-        loss: Callable[[Tensor, list[int]], Tensor],
-        groups: list[dict[str, Any]],
-        epochs: int,
-        batch: int,
-        pool: int,
-        clip: bool,
+        self, texts: Sequence[Ids], targets: Tensor, groups: list[Any], epochs: int, batch: int
     ) -> None:
-        """AdamW on `loss(logits, rows)`, at rates that rise for a tenth of the steps, then fall.
-
-        Rows are sorted by length within random pools of `pool` batches, so that little is padding.
-        """
+        """AdamW, at rates that rise for a tenth of the steps and then fall to zero."""
+        lengths = torch.tensor(list(map(len, texts)))
         steps = epochs * math.ceil(len(texts) / batch)
         optimizer = torch.optim.AdamW(groups, fused=True)
         schedule = transformers.get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
 
-        def batches() -> Iterator[list[int]]:
+        def batches() -> Iterator[Tensor]:
             for _ in range(epochs):
-                pools = _chunks(torch.randperm(len(texts)).tolist(), pool * batch)
-                order = [i for x in pools for i in sorted(x, key=lambda i: len(texts[i]))]
-                dealt = _chunks(order, batch)
-                yield from (dealt[i] for i in torch.randperm(len(dealt)).tolist())
+                pools = torch.randperm(len(texts)).split(self.pool * batch)
+                dealt = torch.cat([x[lengths[x].argsort(stable=True)] for x in pools]).split(batch)
+                yield from (dealt[i] for i in torch.randperm(len(dealt)))
 
         for rows in tqdm(batches(), "Training", steps, leave=False, delay=5):
-            loss(self._batch([texts[i] for i in rows]), rows).backward()
-            if clip:
+            _loss(self._batch([texts[i] for i in rows]), targets[rows]).backward()
+            if self.clips_gradients:
                 nn.utils.clip_grad_norm_([x for each in groups for x in each["params"]], 1.0)
             optimizer.step()
             schedule.step()
@@ -120,6 +117,8 @@ class Lora(_PartlyFrozen):
     With no folder, a new adapter goes on every product of the top `layers`. The methods take a
     frame with a `target` and a `text`.
     """
+
+    pool, clips_gradients = 32, True
 
     def __init__(
         self, encoder: str, outputs: int, folder: Path | None = None, layers: int = 4, seed: int = 0
@@ -177,27 +176,18 @@ class Lora(_PartlyFrozen):
             return self._logits(self._ids(rows)).double().numpy()
 
     def fit(self, rows: pd.DataFrame, wanted: ArrayLike, epochs: int, rate: float) -> None:
-        """Train on each text's class index, with dropout, or on its evidence, shape (n, k).
-
-        Evidence is learnt by cross-entropy against a third of it, and a NaN teaches nothing.
-        """
+        """Train on each text's class index, with dropout, or on its evidence, shape (n, k)."""
         targets = torch.tensor(np.asarray(wanted))
-
-        def loss(logits: Tensor, batch: list[int]) -> Tensor:
-            if targets.ndim == 1:
-                return nn.functional.cross_entropy(logits, targets[batch])
-            shares = targets[batch].float() / 3
-            known = ~shares.isnan()
-            return nn.functional.binary_cross_entropy_with_logits(logits[known], shares[known])
-
+        self.top.train(targets.ndim == 1)
+        if targets.ndim == 2:
+            targets = targets.float() / 3
         trained = {name: each for name, each in self.model.named_parameters() if each.requires_grad}
         groups = [
             {"params": [x for name, x in trained.items() if part in name], "lr": rate * factor}
             for part, factor in {"lora_": 1, "pooler": 0.2, "classifier": 2}.items()
         ]
-        self.top.train(targets.ndim == 1)
         with _seeded(self.seed):
-            self._train(self._ids(rows), loss, groups, epochs, BATCH, pool=32, clip=True)
+            self._train(self._ids(rows), targets, groups, epochs, BATCH)
 
     def save(self, folder: Path, kept: float = 1) -> None:
         """Write the adapter as PEFT does, in half precision, with a share of its change `kept`."""
@@ -223,6 +213,8 @@ def _last_states(model: Any, inputs: Tensor, mask: Tensor) -> Tensor:
 
 class Classifier(_PartlyFrozen):
     """Any text `encoder`, to be trained in its top `layers` or "all", with one logit on token 0."""
+
+    pool, clips_gradients = 4, False
 
     def __init__(self, encoder: str, layers: int | str) -> None:
         checkpoint, verbosity = checkpoints.resolve(encoder), transformers.logging.get_verbosity()
@@ -276,10 +268,6 @@ class Classifier(_PartlyFrozen):
     def fit(self, texts: Sequence[str], errors: Sequence[bool], how: Any) -> None:
         """Train by binary cross-entropy, as a `corrector.Training` says."""
         targets = torch.tensor(errors).float()
-
-        def loss(logits: Tensor, batch: list[int]) -> Tensor:
-            return nn.functional.binary_cross_entropy_with_logits(logits, targets[batch])
-
         # The head starts at the error rate, so that what is not learnt is still calibrated.
         error_rate = (targets.sum() + 1) / (len(texts) + 2)
         nn.init.zeros_(self.head.weight)
@@ -292,7 +280,7 @@ class Classifier(_PartlyFrozen):
                 bound = self.head.in_features**-0.5
                 nn.init.uniform_(self.head.weight, -bound, bound)
             groups = [{"params": weights, "lr": how.learning_rate}]
-            self._train(self._ids(texts), loss, groups, how.epochs, how.batch, pool=4, clip=False)
+            self._train(self._ids(texts), targets, groups, how.epochs, how.batch)
 
     def probabilities(self, texts: Sequence[str], keep: bool = False) -> Floats:
         """Each text's probability. `keep` remembers its frozen states for other classifiers."""
