@@ -110,7 +110,7 @@ def test_the_paper_profile_drives_a_chapter(url, work, tmp_path):
     chapter = paths.HOME / "notebooks" / "04_ranking_errors.ipynb"
     values = book.plan(paths.HOME, book.read_profile("paper") | small | served)[chapter]
     assert values["prompt_style"] == "paper"
-    running.execute(chapter, tmp_path / "out.ipynb", values)
+    running.execute_all([(chapter, tmp_path / "out.ipynb", values)])
 
     page = nbformat.writes(nbformat.read(tmp_path / "out.ipynb", as_version=4))
     assert "B-CARE (verifier)" in page and KEY not in page

@@ -43,14 +43,10 @@ def _reading() -> argparse.ArgumentParser:
     return parser
 
 
-def _calls(text: str) -> int | str:
-    return text if text == "auto" else int(text)
-
-
 def _add_ranking(command: Any) -> None:
     parser = command("rank", help="sort a file of predictions, riskiest first")
     add = parser.add_argument
-    add("file", metavar="FILE", help="a table with target, text and prediction")
+    add("file", help="a table with target, text and prediction")
     add("--evidence", metavar="FILE", help="evidence_<label> columns to join on id")
     add("--budget", metavar=_AMOUNT, help="rows to review (default: 0.2)")
     add("--ranker", help="combined (the default), bcare, entropy, or a file from `bcare learn`")
@@ -67,10 +63,10 @@ def _add_ranking(command: Any) -> None:
     add("--second-budget", metavar=_AMOUNT, help="those rows (default: 10%%)")
     add("--describe", action="append", metavar="LABEL=MEANING", help="for the verifier")
     add("--prompt-style", help="small (yes or no), paper (JSON), or a YAML file")
-    add("--max-calls", type=_calls, help="default: 10000, and no limit for a compact verifier")
+    add("--max-calls", type=int, help="default: 10000, and no limit for a compact verifier")
 
     add = command("evaluate", help="measure a ranking against gold labels").add_argument
-    add("file", metavar="FILE", help="with risk, prediction and gold; or a review folder")
+    add("file", help="with risk, prediction and gold; or a review folder")
     add("--json", action="store_true", dest="as_json", help="print JSON, not a table")
     add("--plot", metavar="FILE", help="also draw the curves, as PNG, SVG or PDF")
     add("--budget", metavar=_AMOUNT, help="for error capture (default: 0.2)")
@@ -82,11 +78,11 @@ def _add_ranking(command: Any) -> None:
     add("--seed", type=int, help="of the resamples")
 
     add = command("learn", help="fit an error probability to some gold labels").add_argument
-    add("file", metavar="FILE", help="with some gold labels; or a review folder")
+    add("file", help="with some gold labels; or a review folder")
     add("--out", required=True, metavar="FILE.json", help="for `bcare rank --ranker`")
 
     add = command("distil", help="train a compact verifier on a file's evidence").add_argument
-    add("file", metavar="FILE", help="with target, text and evidence_<label>")
+    add("file", help="with target, text and evidence_<label>")
     add("--out", required=True, metavar="DIR", help="for `bcare rank --verifier`")
     add("--verifier", help="to start from (default: compact)")
     add("--epochs", type=int, help="passes over the rows (default: 2)")

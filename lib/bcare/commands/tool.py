@@ -3,6 +3,7 @@
 import json
 import shlex
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +11,15 @@ import pandas as pd
 
 import bcare
 from bcare.errors import UserError
-from bcare.files import prediction_file, tables
-from bcare.files.prediction_file import OPTIONS, Layout
+from bcare.files import tables
+from bcare.files.prediction_file import OPTIONS, Predictions, read_rated
 from bcare.files.typed import tell
-from bcare.inference import adapters, models, prompts, ratings
+from bcare.inference import models, prompts, ratings
 from bcare.inference.backends.endpoint import Endpoint
 from bcare.inference.calls import TOKENS, Generate, Request
 from bcare.triage import evaluation, reopening
 
 _KEYS = {"AUROC": "auroc", "AUPRC": "auprc", "E-AURC": "eaurc", "Error capture": "error_capture"}
-_WORTH_PLANNING = 50  # decisions
 
 
 def rank(file: str, **options: Any) -> None:
@@ -65,22 +65,10 @@ def _labelled(file: str, options: dict[str, Any]) -> Any:
 
 
 def distil(file: str, out: str, **options: Any) -> None:
-    from bcare.files.labels import LabelSet
-
-    given = prediction_file.read_rated(file, _layout(options))
-    tell(given.notes)
-    assert given.evidence is not None
-    evidence, labels, folder = given.evidence.copy(), given.labels.names, Path(out).expanduser()
-    verifier = options.pop("verifier", "compact")
-    if start := adapters.find(verifier):
-        own = [row for row, name in enumerate(given.verifiers) if start.signed(name)]
-        evidence[own] = float("nan")
-        if own:
-            tell([f"Leaving out the {len(own):,} rows that {verifier} rated."])
-        known = tuple(map(LabelSet(start.labels).find, labels))
-        if len(set(known) - {""}) == len(known):
-            labels = known
-    rows = models.distil(given.tidy, evidence, labels, folder, verifier, **options)
+    given, folder = _read(read_rated, file, options), Path(out).expanduser()
+    rows = models.distil(
+        given.tidy, given.evidence, given.labels.names, folder, rated_by=given.verifiers, **options
+    )
     place = shlex.quote(str(folder.absolute()))
     tell([f"Learnt from {rows:,} rows. Use it with `bcare rank FILE --verifier {place}`."])
 
@@ -106,15 +94,11 @@ def _try(model: str, use: str, request: Request) -> str:
     return failure
 
 
-def _layout(options: dict[str, Any]) -> Layout:
-    """Take the options that say how the file is read out of the others."""
-    return Layout.parse(**{name: options.pop(name) for name in OPTIONS if name in options})
-
-
-def _ranked(file: str, options: dict[str, Any]) -> Any:
-    ranked = reopening.read(file, _layout(options))
-    tell(ranked.notes)
-    return ranked
+def _read(read: Callable[..., Predictions], file: str, options: dict[str, Any]) -> Predictions:
+    """Read a file with the options that say how, which are taken out of the others."""
+    given = read(file, **{name: options.pop(name) for name in OPTIONS if name in options})
+    tell(given.notes)
+    return given
 
 
 def plan(
@@ -123,25 +107,22 @@ def plan(
     from bcare import audit
     from bcare.review import drawing, wording
 
-    ranked = _ranked(file, options)
+    ranked = _read(reopening.read, file, options)
     rows, guesses = len(ranked.tidy), {"error_rate": 0.2, "auroc": 0.75} | options
     table = audit.plan(rows, drawing.budget_size(ranked, budget), **guesses, level=level)
-    text = (
-        table.to_json(orient="records", indent=1) if as_json else wording.plan(table, rows, level)
-    )
-    print(text.rstrip())
+    if as_json:
+        print(table.to_json(orient="records", indent=1))
+    else:
+        print(wording.plan(table, rows, level), end="")
 
 
 def queue(file: str, out: str, label_studio: bool = False, **options: Any) -> None:
-    started, encoding = time.time(), options.get("encoding", "utf-8")
-    ranked = _ranked(file, options)
-    review = bcare.queue(ranked, out, **options, encoding=encoding, since=started)
+    started = time.time()
+    review = bcare.queue(file, out, since=started, **options)
     review.plan_again()
     notes, sheets = [repr(review)], " and ".join(map(str, review.write_sheets()))
     if not review.audited and review.budget < review.size:
         notes.append("With no audit, the report will say nothing about the rows left out.")
-    if "decision" in map(tables.key, ranked.table):
-        notes.append(f"The decision column of {file} is no part of this review.")
     if decided := len(review.decisions()):
         notes.append(f"Items already decided, which are kept: {decided:,}.")
     if label_studio:
@@ -151,28 +132,15 @@ def queue(file: str, out: str, label_studio: bool = False, **options: Any) -> No
             f"Fill in the decision column of {sheets} from the top, or of the .csv beside it, or "
             f"show bcare.queue({file!r}, {out!r}) in JupyterLab."
         )
-    if not review.learns:
-        notes.append("This queue keeps its order, which is not the one that learns from decisions.")
-    elif len(review.waiting()) >= 2 * _WORTH_PLANNING:
+    if sheets and review.learns:
         notes.append(
-            f"Every {max(_WORTH_PLANNING, review.budget // 10):,} decisions or so, save the sheets "
-            "and run this command again: it plans the rest from what has been decided."
+            "This queue learns: after each tenth of it or so, save the sheets and run this command "
+            "again, which plans the rest from what has been decided."
         )
     tell([*notes, f"`bcare report {out}` says what the review has found."])
 
 
-def report(file: str, as_json: bool = False, decisions: Any = (), **options: Any) -> None:
-    from bcare.review.folder import Review
-
-    encoding = options.get("encoding", "utf-8")
-    if Path(file).expanduser().is_dir():
-        if _layout(options) != Layout.parse(encoding=encoding):
-            raise UserError("A review folder keeps its own labels and columns: leave those out.")
-        source = Review(file, decisions, encoding)
-    elif decisions or {"item", "review"} <= set(tables.read(file, [], encoding)):
-        raise UserError("Name a review's folder, and give a sheet of it with --decisions.")
-    else:
-        source = _ranked(file, options)
-    result = bcare.report(source, **options)
+def report(file: str, as_json: bool = False, **options: Any) -> None:
+    result = bcare.report(file, **options)
     tell([*result.notes, *(f"Wrote {path}." for path in options.get("out", ()))])
     print(json.dumps(result.as_dict(), indent=1) if as_json else result.markdown().rstrip())

@@ -37,7 +37,7 @@ _sharing: dict[str, set[str]] = defaultdict(set)
 _NAMED = re.compile(
     r"(?P<name>(?:(?!://).)+)@"
     r"(?P<base>https?://(?P<host>[^\s/@?#:][^\s/@?#]*)(/[^\s?#]*)?)"
-    r"(\?api-version=(?P<version>[\w.-]+))?"
+    r"(?P<query>(\?api-version=[\w.-]+)?)"
 )
 
 
@@ -95,8 +95,7 @@ class Endpoint:
 
     def __init__(self, model: str) -> None:
         named = _address(model)
-        self.name, self._base, self._version = named.group("name", "base", "version")
-        self.url = self._base.rstrip("/") + model[named.end("base") :]
+        self.name, self.url = named["name"], named["base"].rstrip("/") + named["query"]
         own = f"{KEY}_{re.sub('[^A-Z0-9]', '_', named['host'].upper().replace('-', '__'))}"
         self._variable = own if own in os.environ else KEY
         self._key = os.environ.get(self._variable, "").strip()
@@ -163,14 +162,15 @@ class Endpoint:
         self._headers: dict[str, Any] = dict.fromkeys(
             ["OpenAI-Organization", "OpenAI-Project", *custom, "Authorization"], openai.Omit()
         )
-        if self._key and self._version:  # on these URLs, Azure takes no key as a bearer's token
+        base, _, version = self.url.partition("?api-version=")
+        if self._key and version:  # on these URLs, Azure takes no key as a bearer's token
             self._headers["api-key"] = self._key
         elif self._key:
             self._headers["Authorization"] = f"Bearer {self._key}"
-        is_local = _is_local(urlsplit(self._base).hostname or "")
+        is_local = _is_local(urlsplit(base).hostname or "")
         return openai.OpenAI(
-            base_url=self._base.rstrip("/"),
-            default_query={"api-version": self._version} if self._version else None,
+            base_url=base,
+            default_query={"api-version": version} if version else None,
             api_key="unused",
             max_retries=ATTEMPTS - 1,
             timeout=openai.Timeout(timeout, connect=10),
