@@ -44,7 +44,7 @@ def test_each_option_is_a_keyword_with_the_default_that_the_help_gives(command):
 
 
 @pytest.mark.slow
-def test_the_help_needs_no_table_library():
+def test_the_help_imports_none_of_the_commands():
     command = [sys.executable, "-X", "importtime", "-m", "bcare", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "rank" in done.stdout and "pandas" not in done.stderr
+    assert "rank" in done.stdout and not re.search("bcare.(files|triage|builder)", done.stderr)

@@ -65,16 +65,18 @@ def _labelled(file: str, options: dict[str, Any]) -> Any:
 
 
 def distil(file: str, out: str, **options: Any) -> None:
-    given, folder = _read(read_rated, file, options), Path(out).expanduser()
+    given = _read(read_rated, file, options)
+    folder = Path(out).expanduser().absolute()
     rows = models.distil(
         given.tidy, given.evidence, given.labels.names, folder, rated_by=given.verifiers, **options
     )
-    place = shlex.quote(str(folder.absolute()))
+    place = shlex.quote(str(folder))
     tell([f"Learnt from {rows:,} rows. Use it with `bcare rank FILE --verifier {place}`."])
 
 
 def check(model: str) -> None:
-    labels, (text, target, _) = tuple(ratings.MEANINGS), prompts.DEMONSTRATIONS[0]
+    labels = tuple(ratings.MEANINGS)
+    text, target, _ = prompts.DEMONSTRATIONS[0]
     label = prompts.classify(target, text, labels, prompts.INSTRUCTION)
     failure = _try(model, "As a verifier", ratings.blind(target, text, labels))
     _try(model, "As a base model, with label probabilities", label)
@@ -120,7 +122,8 @@ def queue(file: str, out: str, label_studio: bool = False, **options: Any) -> No
     started = time.time()
     review = bcare.queue(file, out, since=started, **options)
     review.plan_again()
-    notes, sheets = [repr(review)], " and ".join(map(str, review.write_sheets()))
+    sheets = " and ".join(map(str, review.write_sheets()))
+    notes = [repr(review)]
     if not review.audited and review.budget < review.size:
         notes.append("With no audit, the report will say nothing about the rows left out.")
     if decided := len(review.decisions()):
@@ -132,7 +135,7 @@ def queue(file: str, out: str, label_studio: bool = False, **options: Any) -> No
             f"Fill in the decision column of {sheets} from the top, or of the .csv beside it, or "
             f"show bcare.queue({file!r}, {out!r}) in JupyterLab."
         )
-    if sheets and review.learns:
+    if review.learns and len(review.waiting()) >= 100:
         notes.append(
             "This queue learns: after each tenth of it or so, save the sheets and run this command "
             "again, which plans the rest from what has been decided."

@@ -19,7 +19,7 @@ from bcare.inference.backends import completions
 from bcare.inference.backends.checkpoints import first_cause
 from bcare.inference.backends.completions import ROOM, Unusable, dig
 from bcare.inference.cache import digest
-from bcare.inference.calls import Generate, Prompt, Reply, Request
+from bcare.inference.calls import Prompt, Reply, Request
 from bcare.inference.ratings import Unreadable
 
 ATTEMPTS = 4
@@ -220,7 +220,8 @@ class Endpoint:
 
     def _sample(self, request: Request, body: dict[str, Any], tokens: Counter[str]) -> Reply:
         """One usable answer. Ratings that ran out of tokens are asked for again, with room."""
-        is_rating, usual = isinstance(request, Generate) and request.schema, body["max_tokens"]
+        is_rating = "response_format" in body
+        usual = body["max_tokens"]
         limit = ROOM if is_rating and self._long_answers >= REASONS_AFTER else usual
         for _ in range(ATTEMPTS):
             sent, completion = self._accepted(body | {"max_tokens": limit})
