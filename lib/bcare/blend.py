@@ -34,8 +34,8 @@ class Blend:
         """U between 0 and 1. A score outside the dev range goes to the nearer end."""
         values = np.asarray(score, dtype=float)
         if self.low == self.high:
-            return np.asarray((np.sign(values - self.low) + 1) / 2)
-        return np.asarray(np.clip((values - self.low) / (self.high - self.low), 0, 1))
+            return (np.sign(values - self.low) + 1) / 2
+        return np.clip((values - self.low) / (self.high - self.low), 0, 1)
 
     def __call__(self, score: ArrayLike, corrector: ArrayLike) -> Floats:
         """The blended risk of one row or many, from 0 to 1. An infinite risk gives 1."""

@@ -93,28 +93,23 @@ def bootstrap(
     `cluster` are drawn together. `metric(errors, risk)` gives the statistic.
     """
     by = [*frame.filter(["verifier", "family"]), *SETTING]
-    alike: dict[tuple[str, frozenset[int]], dict[tuple, pd.DataFrame]] = defaultdict(dict)
-    for setting, rows in frame.groupby(by, sort=False):
+    # Drawing is slow, so the settings that have the same examples are drawn in one batch.
+    batches = defaultdict(list)
+    for _, rows in frame.groupby(by, sort=False):
         _check_distinct(rows)
+        rows = rows.sort_values("row").assign(n=len(rows))
         examples = rows["dataset"].iloc[0], frozenset(rows["row"])
-        alike[examples][*setting, len(rows)] = rows.sort_values("row")
-    lines = {}
-    for (dataset, _), settings in alike.items():
-        statistic, clusters = _joint(list(settings.values()), methods, metric)
-        own_seed = [seed, zlib.crc32(dataset.encode())]  # so that other datasets change nothing
-        drawn = stats.bootstrap(statistic, clusters, resamples, own_seed)
-        names = [(*setting, method) for setting in settings for method in methods]
-        lines |= dict(zip(names, drawn, strict=True))
-    return Aurocs(pd.DataFrame(lines).T.rename_axis([*by, "n", "method"]))
+        batches[examples] += [rows.assign(method=name, risk=rows[name]) for name in methods]
+    drawn = np.vstack([_draws(lines, metric, resamples, seed) for lines in batches.values()])
+    names = pd.concat(rows.head(1) for lines in batches.values() for rows in lines)
+    return Aurocs(pd.DataFrame(drawn, names.set_index([*by, "n", "method"]).index))
 
 
-def _joint(
-    settings: list[pd.DataFrame], methods: Sequence[str], metric: Metric
-) -> tuple[stats.Statistic, int]:
-    """One statistic for all methods in settings with the same rows, and its number of clusters."""
-    errors = np.array([rows["is_error"] for rows in settings for _ in methods], dtype=float)
-    risks = np.array([rows[method] for rows in settings for method in methods], dtype=float)
-    clusters = np.asarray(settings[0].get("cluster", settings[0]["row"]))
+def _draws(lines: list[pd.DataFrame], metric: Metric, resamples: int, seed: int) -> np.ndarray:
+    """The metric of each frame's `risk`, and its draws. All hold the same examples in one order."""
+    errors = np.array([rows["is_error"] for rows in lines], dtype=float)
+    risks = np.array([rows["risk"] for rows in lines], dtype=float)
+    clusters = np.asarray(lines[0].get("cluster", lines[0]["row"]))
     order = np.lexsort([clusters, *risks, *errors])  # so that the rows' numbers do not matter
     cluster, distinct = pd.factorize(clusters[order])
     statistics = list(map(metric, errors[:, order], risks[:, order]))
@@ -123,7 +118,9 @@ def _joint(
         counts = counts[cluster]
         return [statistic(counts) for statistic in statistics]
 
-    return joint, len(distinct)
+    # A dataset has a seed of its own, so that its draws do not depend on the other datasets.
+    own_seed = [seed, zlib.crc32(lines[0]["dataset"].iloc[0].encode())]
+    return stats.bootstrap(joint, len(distinct), resamples, own_seed)
 
 
 def arms(

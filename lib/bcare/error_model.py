@@ -50,7 +50,7 @@ class ErrorModel:
             raise UserError("The error model needs the classifier's probabilities: give them.")
         if self.format == 1:
             columns = _features_of_format_1(model)
-            return np.asarray(expit(sum(w * columns[name] for name, w in self.weights.items())))
+            return expit(sum(w * columns[name] for name, w in self.weights.items()))
         return model.against(model.under(self.weights))
 
     def dumps(self) -> str:

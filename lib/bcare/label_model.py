@@ -62,13 +62,13 @@ class LabelModel:
 
     def against(self, chances: Floats) -> Floats:
         """The sum of `chances` over the classes that were not predicted."""
-        return np.asarray((chances * ~self._one_hot(self.predicted)).sum(axis=1))
+        return (chances * ~self._one_hot(self.predicted)).sum(axis=1)
 
     def under(self, weights: Mapping[str, float]) -> Floats:
         """The chances under these weights. Any that they lack keeps its prior mean."""
         values, slots, priors = self._terms
         each = np.array([weights.get(name, mean) for name, (mean, _) in priors.items()])
-        return np.asarray(softmax((values * each[slots]).sum(axis=0), axis=1))
+        return softmax((values * each[slots]).sum(axis=0), axis=1)
 
     def fit(self, truth: ArrayLike | None = None) -> dict[str, float]:
         """The most probable weights, by name. The decided rows need not be a random sample."""
@@ -115,7 +115,7 @@ class LabelModel:
         bias = len(priors) + np.arange(classes)
         priors |= dict.fromkeys(biases, (0.0, SPREAD_BIAS))
         slots = 0, 1 + verifier[:, None], bias, bias + classes * (1 + target[:, None])
-        values = classifier, np.nan_to_num(evidence), np.ones(shape), np.ones(shape)
+        values = np.broadcast_arrays(classifier, np.nan_to_num(evidence), 1, 1)
         return np.stack(values), np.stack(np.broadcast_arrays(*slots)), priors
 
 
@@ -135,10 +135,10 @@ def _standardised(values: np.ndarray, least: float = 1e-9) -> Floats:
     """Centred within each row, and divided by the spread of the rows that are not NaN."""
     centred = values - values.mean(axis=1, keepdims=True)
     known = centred[~np.isnan(centred)]
-    return np.asarray(centred / max(least, known.std() if known.size else 0))
+    return centred / max(least, known.std() if known.size else 0)
 
 
 def _language(texts: pd.Series) -> str:
     """The main language of about 200 of the texts, whatever their order. English if too few."""
     sample = " ".join(texts.sort_values().iloc[:: 1 + len(texts) // 200].str[:300])
-    return str(py3langid.classify(sample)[0]) if len(sample.strip()) > 50 else "en"
+    return py3langid.classify(sample)[0] if len(sample.strip()) > 50 else "en"

@@ -41,7 +41,7 @@ def _groups(errors: ArrayLike, risk: ArrayLike) -> tuple[np.ndarray, np.ndarray]
 def _area(right: Floats, wrong: Floats) -> Floats:
     """The AUROC, from each group's correct rows and errors along the first axis."""
     won, tied = (np.einsum("g...,g...", right, x) for x in (np.cumsum(wrong, axis=0), wrong))
-    return np.asarray((won - tied / 2) / (right.sum(axis=0) * wrong.sum(axis=0)))
+    return (won - tied / 2) / (right.sum(axis=0) * wrong.sum(axis=0))
 
 
 class WeightedAuroc:
@@ -106,7 +106,7 @@ def eaurc(errors: ArrayLike, risk: ArrayLike) -> float:
     """
     flags, scores = checked(errors, risk)
     if flags.all() or not flags.any():
-        return float("nan")
+        return np.nan
     return float(np.mean(risk_coverage_curve(flags, scores) - risk_coverage_curve(flags, flags)))
 
 
@@ -139,7 +139,7 @@ def error_capture(errors: ArrayLike, risk: ArrayLike, budget: float = 0.2) -> fl
     """
     curve = capture_curve(errors, risk)
     size = review_size(len(curve), budget)
-    return float(curve[size - 1]) if len(curve) else float("nan")
+    return float(curve[size - 1]) if len(curve) else np.nan
 
 
 def capture_ceiling(errors: ArrayLike, budget: float = 0.2) -> float:

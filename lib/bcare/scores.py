@@ -45,7 +45,7 @@ def alternative(evidence: ArrayLike, predicted: ArrayLike) -> Floats:
     array([3.])
     """
     values, is_predicted = _marked(evidence, predicted)
-    return np.asarray(np.where(is_predicted, -np.inf, values).max(axis=1))
+    return np.where(is_predicted, -np.inf, values).max(axis=1)
 
 
 def risk(evidence: ArrayLike, predicted: ArrayLike) -> Floats:
@@ -74,7 +74,7 @@ def msp(probabilities: ArrayLike) -> Floats:
     >>> msp([[0.75, 0.25]])
     array([0.25])
     """
-    return np.asarray(1 - np.asarray(probabilities, dtype=float).max(axis=1))
+    return 1 - np.asarray(probabilities, dtype=float).max(axis=1)
 
 
 def entropy(probabilities: ArrayLike) -> Floats:
@@ -84,7 +84,7 @@ def entropy(probabilities: ArrayLike) -> Floats:
     array([0.   , 0.693])
     """
     # Sorted, so that rows with the same probabilities in another order tie exactly.
-    return np.asarray(entr(np.sort(np.asarray(probabilities, dtype=float), axis=1)).sum(axis=1))
+    return entr(np.sort(np.asarray(probabilities, dtype=float), axis=1)).sum(axis=1)
 
 
 def _meanings(

@@ -56,7 +56,7 @@ def bootstrap(
     rows: int,
     resamples: int,
     seed: int | list[int] = 0,
-    strata: ArrayLike | None = None,
+    strata: ArrayLike = 0,
 ) -> Floats:
     """A statistic of the rows as they are, and then of each resample, along the last axis.
 
@@ -64,7 +64,7 @@ def bootstrap(
     """
     if resamples < 0:
         raise UserError(f"resamples must not be negative, but is {resamples}.")
-    stratum, _ = pd.factorize(np.zeros(rows) if strata is None else np.asarray(strata))
+    stratum, _ = pd.factorize(np.broadcast_to(strata, rows))
     order, sizes = np.argsort(stratum, kind="stable"), np.bincount(stratum)
     starts = np.cumsum(sizes) - sizes
     generator, block = np.random.default_rng(seed), max(1, _CELLS // max(rows, 1))
