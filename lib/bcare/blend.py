@@ -43,7 +43,8 @@ class Blend:
         is_valid = np.all((chance >= 0) & (chance <= 1)) and not np.isnan(scaled).any()
         if scaled.shape != chance.shape or not is_valid:
             raise UserError("Each row needs a score that is not NaN, and a corrector from 0 to 1.")
-        return np.where(np.isposinf(score), 1.0, self.weight * scaled + (1 - self.weight) * chance)
+        mixed = self.weight * scaled + (1 - self.weight) * chance
+        return np.where(np.equal(score, np.inf), 1.0, mixed)
 
     def to_json(self) -> str:
         """The blend as text, which `from_json` reads."""

@@ -33,11 +33,10 @@ def measure(
         _check_distinct(rows)
         errors = rows["is_error"]
         shared = dict(zip(by, group, strict=True)) | {"n": len(rows), "error rate": errors.mean()}
-        ceiling = metrics.capture_ceiling(errors, budget)
         for method in methods:
             found = stats.evaluate(errors, rows[method], budget)
             estimates = {metric: each.estimate for metric, each in found.items()}
-            results.append(shared | {"method": method} | estimates | {"EC ceiling": ceiling})
+            results.append(shared | {"method": method} | estimates)
     return pd.DataFrame(results)
 
 
@@ -94,7 +93,7 @@ def bootstrap(
     """
     by = [*frame.filter(["verifier", "family"]), *SETTING]
     # Drawing is slow, so the settings that have the same examples are drawn in one batch.
-    batches = defaultdict(list)
+    batches: dict[tuple, list] = defaultdict(list)
     for _, rows in frame.groupby(by, sort=False):
         _check_distinct(rows)
         rows = rows.sort_values("row").assign(n=len(rows))
@@ -114,9 +113,9 @@ def _draws(lines: list[pd.DataFrame], metric: Metric, resamples: int, seed: int)
     cluster, distinct = pd.factorize(clusters[order])
     statistics = list(map(metric, errors[:, order], risks[:, order]))
 
-    def joint(counts: stats.Counts) -> list[ArrayLike]:
+    def joint(counts: stats.Counts) -> np.ndarray:
         counts = counts[cluster]
-        return [statistic(counts) for statistic in statistics]
+        return np.array([statistic(counts) for statistic in statistics])
 
     # A dataset has a seed of its own, so that its draws do not depend on the other datasets.
     own_seed = [seed, zlib.crc32(lines[0]["dataset"].iloc[0].encode())]
@@ -130,7 +129,7 @@ def arms(
 
     A method is left out for a verifier that lacks it on any row.
     """
-    found = {}
+    found: dict[tuple[str, str], Aurocs] = {}
     for frame in frames:
         for verifier, rated in frame.groupby("verifier", sort=False):
             held = list(rated.filter(methods).dropna(axis=1))

@@ -28,9 +28,9 @@ class ErrorModel:
     weights: dict[str, float]
     rows: int
     errors: int
-    verifiers: Sequence[str]
-    scale: str
-    needs_probabilities: bool
+    verifiers: Sequence[str] = ()
+    scale: str = ""
+    needs_probabilities: bool = False
     format: int = FORMAT
 
     def check(self, verifiers: Iterable[str], scale: str) -> None:
@@ -94,10 +94,9 @@ def load(text: str) -> ErrorModel:
 
 
 def _read(saved: dict[str, Any]) -> ErrorModel:
-    weights = dict(saved["weights"])
-    defaults = {"verifiers": [], "scale": "", "needs_probabilities": "doubt" in weights}  # format 1
-    saved = defaults | saved | {"weights": weights}
-    model = ErrorModel(*(saved[each.name] for each in fields(ErrorModel)))
+    weights = {**saved["weights"]}
+    saved.setdefault("needs_probabilities", "doubt" in weights)  # format 1 does not say
+    model = ErrorModel(**{x.name: saved[x.name] for x in fields(ErrorModel) if x.name in saved})
     if not weights or not all(map(math.isfinite, weights.values())):
         raise ValueError("A weight is missing, or is no number.")
     # A trial trips on an unknown feature, or a field of the wrong kind.
