@@ -52,7 +52,10 @@ def truth(review):
     """The gold label of every item that a review may ever offer."""
     rows = review.rows()
     gold = dict(zip(zip(rows["target"], rows["text"], strict=True), rows["gold"], strict=True))
-    return {number: gold.get(item[:2]) for number, item in review.every_item.items()}
+    return {
+        number: gold.get(item[:2])
+        for number, item in review.look_up(list(review.entries.index)).items()
+    }
 
 
 def sheet(review, decided=(), name="queue.csv"):

@@ -48,21 +48,10 @@ def draw(rows: int | Sized, riskiest: int, audited: int, seed: int = 0) -> pd.Da
 
 def design(item: pd.Series, is_riskiest: ArrayLike, groups: ArrayLike = 0) -> pd.DataFrame:
     """The table of `draw` for these items. Within each of the `groups`, the audit is uniform."""
-    is_chosen = item > 0
-    return pd.DataFrame(
-        {
-            "stratum": np.select([is_riskiest, is_chosen], STRATA[:2], STRATA[2]),
-            "inclusion_probability": is_chosen.groupby(cells(is_riskiest, groups)).transform(
-                "mean"
-            ),
-            "item": item,
-        }
-    )
-
-
-def cells(is_riskiest: ArrayLike, groups: ArrayLike) -> Counts:
-    """Numbers the parts of a design: the riskiest rows, and the others of each group."""
-    return pd.factorize(np.where(is_riskiest, -1, groups))[0]
+    is_chosen, cell = item > 0, np.where(is_riskiest, -1, groups)
+    stratum = np.select([is_riskiest, is_chosen], STRATA[:2], STRATA[2])
+    chance = is_chosen.groupby(cell).transform("mean")
+    return pd.DataFrame({"stratum": stratum, "inclusion_probability": chance, "item": item})
 
 
 def _ruled_out(
@@ -81,11 +70,11 @@ def at_most(hits: ArrayLike, sampled: ArrayLike, rows: ArrayLike, tail: ArrayLik
     given = np.stack(np.broadcast_arrays(hits, sampled, rows, tail), axis=-1)
     cases, inverse = np.unique(given.reshape(-1, 4), axis=0, return_inverse=True)
     (found, drawn, size), tails = cases.T[:3].astype(np.int64), cases[:, 3]
-    low, high = found.copy(), size - (drawn - found)
-    while len(at := np.flatnonzero(low < high)):
-        middle = (low[at] + high[at] + 1) // 2
-        is_out = _ruled_out(middle, found[at], drawn[at], size[at], tails[at])
-        low[at], high[at] = np.where(is_out, [low[at], middle - 1], [middle, high[at]])
+    low, high = found, size - (drawn - found)
+    while (low < high).any():
+        middle = (low + high + 1) // 2
+        is_out = _ruled_out(middle, found, drawn, size, tails)
+        low, high = np.where(is_out, [low, middle - 1], [middle, high])
     return low[inverse].reshape(given.shape[:-1])
 
 

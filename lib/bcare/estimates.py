@@ -8,7 +8,6 @@ answer outside the sample is a fact about its own row and about no other.
 
 import math
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,18 +54,6 @@ def reached(item: ArrayLike, decided: ArrayLike) -> Flags:
     return (items > 0) & (items <= end)
 
 
-def ppi_interval() -> Callable[..., tuple[Floats, Floats]]:
-    """ppi-python's interval for a mean, or a message that says how to install it."""
-    try:
-        with warnings.catch_warnings():  # importing it would silence all warnings for good
-            from ppi_py import ppi_mean_ci
-    except ImportError:
-        raise UserError(
-            'Prediction-powered intervals need ppi-python: run pip install "bcare[ppi]".'
-        ) from None
-    return ppi_mean_ci
-
-
 def powered(hits: Flags, guess: Floats, elsewhere: Floats, tail: float) -> tuple[int, int] | None:
     """Prediction-powered limits on the hits among the sampled rows and the others together.
 
@@ -75,11 +62,14 @@ def powered(hits: Flags, guess: Floats, elsewhere: Floats, tail: float) -> tuple
     hits or misses, guesses that are constant or hardly ever wrong, or most rows sampled.
     """
     rarest = min(hits.sum(), (~hits).sum(), (np.abs(hits - guess) >= 0.5).sum())
-    if not PPI_ROWS <= len(hits) <= len(elsewhere) or rarest < PPI_OUTCOMES:
+    if not (PPI_ROWS <= len(hits) <= len(elsewhere) and rarest >= PPI_OUTCOMES and np.ptp(guess)):
         return None
-    if not np.ptp(guess):
-        return None
-    low, high = ppi_interval()(hits.astype(float), guess, elsewhere, alpha=2 * tail)
+    try:
+        with warnings.catch_warnings():  # importing it would silence all warnings for good
+            from ppi_py import ppi_mean_ci
+    except ImportError:
+        raise UserError('These intervals need ppi-python: run pip install "bcare[ppi]".') from None
+    low, high = ppi_mean_ci(hits.astype(float), guess, elsewhere, alpha=2 * tail)
     rows = len(hits) + len(elsewhere)
     return math.floor(rows * low.item()), math.ceil(rows * high.item())
 
@@ -132,9 +122,9 @@ def totals(
                 method[group] = "ppi"
 
     # Answers outside the sample can prove its limits wrong. Then only the certain ones are left.
-    is_refuted = (high < known) | (low > known + unknown)
-    low = np.where(is_refuted, known, np.maximum(low, known))
-    high = np.where(is_refuted, known + unknown, np.minimum(high, known + unknown))
+    low, high = np.maximum(low, known), np.minimum(high, known + unknown)
+    is_refuted = low > high
+    low, high = np.where(is_refuted, [known, known + unknown], [low, high])
     estimate = np.where(unknown, np.where(is_refuted, np.nan, np.clip(estimate, low, high)), known)
     summed = {"rows": rows, "labelled": rows - unknown, "unknown": unknown, "found": known}
     summed |= {"estimate": estimate, "low": low, "high": high}

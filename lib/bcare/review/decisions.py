@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from bcare.errors import UserError
-from bcare.files import columns, tables
+from bcare.files import tables
 from bcare.files.labels import LabelSet, spelling
 
 UNSURE = "?"
@@ -51,10 +51,10 @@ def cure(labels: LabelSet) -> str:
 
 def column(table: pd.DataFrame, labels: LabelSet, header: str = "") -> pd.Series:
     """The `meaning` of each cell in a table's decision column, under that column's name."""
-    header = header or columns.matching(table, ["decision", "decisions"], "decision")
+    header = header or tables.matching(table, ["decision", "decisions"], "decision")
     if not header:
         raise UserError(
-            f"There is no 'decision' column, only {columns.listed(list(table))}: "
+            f"There is no 'decision' column, only {tables.listed(list(table))}: "
             "put the reviewed labels in a column of that name."
         )
     cells = table[header]
@@ -93,10 +93,10 @@ def labels_given(own: Sequence[Decision]) -> set[str]:
     return rulings or {each.label for each in own} - {UNSURE}
 
 
-def verdict(own: Sequence[Decision]) -> str:
-    """An item's one label, or UNSURE if it has none or is in dispute."""
-    labels = labels_given(own)
-    return labels.pop() if len(labels) == 1 else UNSURE
+def verdicts(said: Said) -> dict[int, str]:
+    """Each item's one label, or UNSURE if it has none or is in dispute."""
+    given = {item: labels_given(said[item]) for item in sorted(said)}
+    return {item: labels.pop() if len(labels) == 1 else UNSURE for item, labels in given.items()}
 
 
 def disputed(said: Said) -> list[int]:

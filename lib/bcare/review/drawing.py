@@ -22,7 +22,7 @@ A plan has a line for each row, riskiest first:
 import contextlib
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,8 +50,16 @@ def budget_size(ranked: Predictions, budget: Amount) -> int:
     raise UserError("No row is marked for review: give a budget, such as --budget 500.")
 
 
-def audit_size(budget: int, amount: Amount) -> int:
-    """The rows of a budget that go to the audit. `amount` is a share of the budget, or a count."""
+def sizes(
+    ranked: Predictions, budget: Amount, audit: Amount, usual: Mapping[str, int]
+) -> dict[str, int]:
+    """A review's `budget`, and how much of it is `audited`. What is left out may be `usual`."""
+    size = budget_size(ranked, usual.get("budget") if budget is None else budget)
+    audited = usual["audited"] if usual and audit is None else _audit_size(size, audit)
+    return {"budget": size, "audited": audited}
+
+
+def _audit_size(budget: int, amount: Amount) -> int:
     text = str(audit.DEFAULT_SHARE if amount is None else amount).strip()
     if re.fullmatch(r"0+([.,]0*)? ?%?", text):
         return 0

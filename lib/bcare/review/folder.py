@@ -5,7 +5,6 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -14,17 +13,15 @@ import numpy as np
 import pandas as pd
 
 from bcare import paths
-from bcare.audit import cells as design_cells
 from bcare.errors import UserError
-from bcare.files import columns, prediction_file, tables, typed
+from bcare.files import prediction_file, tables, typed
 from bcare.files.labels import LabelSet
-from bcare.files.prediction_file import Layout, Predictions
+from bcare.files.prediction_file import Predictions
 from bcare.label_model import LabelModel
 from bcare.review import decisions, drawing, sheets, storage
 from bcare.review.decisions import UNSURE, Decision, Said
 from bcare.review.drawing import ROLES, Amount
 from bcare.review.report import Report, is_page, joined, of_file
-from bcare.review.sheets import Item
 from bcare.review.storage import EVIDENCE, FILE, PROBABILITY, Manifest, Store
 from bcare.triage import ordering, reopening
 
@@ -71,30 +68,26 @@ def queue(
     >>> review.waiting()
     [1, 2]
     """
+    prediction_file.check_options(reading, queue)
     if not isinstance(ranked, Predictions):
-        source, reading = prediction_file.opened(ranked, reading, queue)
-        ranked = reopening.read(source, Layout.parse(**reading))
-        if ranked.frame is None:
+        ranked = reopening.read(ranked, **reading)
+        if ranked.frame is None:  # `bcare.rank` has told a frame's
             typed.tell(ranked.notes)
     encoding = reading.get("encoding", "utf-8")
     sources = [x if isinstance(x, Review) else Review(x, (), encoding) for x in _several(carry)]
-    store, rows = Store(Path(folder).expanduser()), storage.stored(ranked)
-    known = _known(sources, ranked, rows["key"])
-    there = store.manifest() if store.has(storage.MANIFEST) else {}
+    store, rows = Store(folder), storage.stored(ranked)
+    origin, known = storage.origin(ranked, [x.id for x in sources]), _known(sources, ranked, rows)
     numbers = {"seed": seed and int(seed), "minimum": minimum, "overlap": overlap}
     asked = _asked(ranked, show, by, reviewers, numbers)
-    if budget is not None:
-        asked["budget"] = drawing.budget_size(ranked, budget)
-    if audit is not None:
-        size = (there | asked).get("budget") or drawing.budget_size(ranked, None)
-        asked["audited"] = drawing.audit_size(size, audit)
 
-    origin = storage.origin(ranked, [each.id for each in sources])
-    if not (there and store.is_joined(asked, origin, since)):
+    there = store.manifest() if store.has(storage.MANIFEST) else {}
+    sizes = drawing.sizes(ranked, budget, audit, there)
+    if not (there and store.is_joined(asked | sizes, origin, since)):
+        asked |= drawing.sizes(ranked, budget, audit, {})
         store.begin(*_drawn(ranked, rows, origin | asked, sources, known))
     elif there["format"] == storage.FORMAT and not store.has(storage.PLAN):
-        options = {name: there[name] for name in (*_DEFAULTS, "budget", "audited")}
-        store.restore(*_drawn(ranked, rows, origin | options, sources, known))
+        asked = {name: there[name] for name in (*_DEFAULTS, *sizes)}
+        store.restore(*_drawn(ranked, rows, origin | asked, sources, known))
     with store.lock:
         if store.manifest()["ranked"] == origin["ranked"]:  # other columns may have changed
             store.keep(rows)
@@ -121,6 +114,7 @@ def report(
     bound: float | None = None,
     out: Files = (),
     decisions: Files = (),
+    encoding: str = "utf-8",
     **reading: Any,
 ) -> Report:
     """What a review found, how many errors are left, and each label's true share.
@@ -142,24 +136,23 @@ def report(
     >>> bcare.report(review).summary
     'No row is left unchecked. The review labelled 1 of 1 row and changed 1 prediction.'
     """
-    typed.check_names(reading, [*prediction_file.OPTIONS, *report.__kwdefaults__], "option")
-    files = [Path(each).expanduser().absolute() for each in _several(out)]
+    prediction_file.check_options(reading, report)
     if not isinstance(review, Review | Path | str):
         raise UserError("Give the review from bcare.queue(ranked, folder), or its folder.")
-    if isinstance(review, Review) or not Path(review).expanduser().is_file():
-        if set(reading) - {"encoding"}:
-            raise UserError("A review keeps its own labels and columns: give only an encoding.")
-        review = review if isinstance(review, Review) else Review(review, decisions, **reading)
-        sources, current = review._parts(), review.report
-    elif decisions:
-        raise UserError(f"{review} is not a review folder, which --decisions needs: name one.")
+    if not isinstance(review, Review) and not Path(review).expanduser().is_file():
+        review, decisions = Review(review, decisions, encoding), ()
+    if decisions:
+        raise UserError("--decisions goes with the name of a review's folder: give that.")
+    if not isinstance(review, Review):
+        current: Any = partial(_without_queue, review, reading | {"encoding": encoding})
+        parts = [Path(review).expanduser()]
+    elif reading:
+        raise UserError(f"A review keeps its own labels and columns: leave out --{min(reading)}.")
     else:
-        sources, current = (
-            [Path(review).expanduser().resolve()],
-            partial(_without_queue, review, reading),
-        )
+        current, parts = review.report, review._parts()
+    files = [Path(each).expanduser().absolute() for each in _several(out)]
     for path in files:
-        if not is_page(path) and tables.check_destination(path).resolve() in sources:
+        if not is_page(path) and tables.check_destination(path, parts).resolve() in parts:
             raise UserError(f"{path} is a part of the review: choose another name.")
 
     def saved() -> Report:
@@ -181,7 +174,7 @@ def _several(given: Any) -> list[Any]:
 def _without_queue(file: Path | str, reading: dict[str, Any], **options: Any) -> Report:
     """The report on a ranked file with a `decision` column. No row of it was drawn at random."""
     try:
-        ranked = reopening.read(file, Layout.parse(**reading))
+        ranked = reopening.read(file, **reading)
     except UserError as error:
         cure = f"If it is a review's sheet, run `bcare report FOLDER --decisions {file}`."
         raise UserError(f"{error} {cure}") from None
@@ -191,27 +184,26 @@ def _without_queue(file: Path | str, reading: dict[str, Any], **options: Any) ->
     # With no audit to protect, the model learns from every decision.
     chances = ranked.model().chances(ranked.labels.indices(decided))
     cells = ranked.table.drop(columns=decided.name)
-    made = of_file(rows, cells, ranked.labels.names, chances=chances, **options)
-    return replace(made, notes=ranked.notes)
+    return of_file(rows, cells, ranked.labels.names, ranked.notes, chances=chances, **options)
 
 
 def _asked(ranked: Predictions, show: Any, by: str, reviewers: Any, numbers: Manifest) -> Manifest:
     """The options that were given, as a manifest has them."""
     headers, team = list(ranked.table), typed.listed(reviewers or ())
     shown = typed.listed(show or ())
-    shown = [ranked.headers.get(x) or columns.named(headers, x, "queue") for x in shown]
+    shown = [ranked.headers.get(x) or prediction_file.named(headers, x, "queue") for x in shown]
     if taken := [x for x in shown if tables.key(x) in (*sheets.COLUMNS, *sheets.MARKS)]:
         raise UserError(f"The queue has its own column {taken[0]!r}: leave out --show {taken[0]}.")
     is_plain = all(re.fullmatch(r"\w[\w-]*", name) for name in team)
     if not is_plain or len({name.casefold() for name in team}) < len(team):
         raise UserError("Give each reviewer a name of their own, of letters and digits, as in A,B.")
     if by and by not in ROLES[:3]:
-        by = columns.named(headers, by, "groups")
+        by = prediction_file.named(headers, by, "groups")
     found = {"by": by, "shown": list(dict.fromkeys(shown)), "reviewers": team, **numbers}
     return {name: value for name, value in found.items() if value not in (None, "", [])}
 
 
-def _known(sources: Sequence["Review"], ranked: Predictions, key: pd.Series) -> storage.Carried:
+def _known(sources: Sequence["Review"], ranked: Predictions, rows: pd.DataFrame) -> storage.Carried:
     """All that these reviews know, by key. A later one has the last word."""
     known: dict[str, list[Decision]] = {}
     for each in sources:
@@ -219,7 +211,7 @@ def _known(sources: Sequence["Review"], ranked: Predictions, key: pd.Series) -> 
             raise UserError(f"{each.folder} has the labels {each.labels}: give the same ones.")
         said, found = each.said(), dict(each._store.carried())
         found |= {own: said[x] for x, own in each.entries["key"].items() if own and x in said}
-        older = zip(key, storage.exact_keys(ranked.tidy), strict=True)
+        older = zip(rows["key"], storage.exact_keys(rows), strict=True)
         known |= {own: found[old] for own, old in older if old in found} | found
     return known
 
@@ -233,8 +225,7 @@ def _drawn(
 ) -> tuple[Manifest, pd.DataFrame]:
     """A new review's manifest and plan."""
     new: Manifest = _DEFAULTS | {"sources": []} | asked
-    size = new["budget"] = asked.get("budget") or drawing.budget_size(ranked, None)
-    audited = new["audited"] = asked.get("audited", drawing.audit_size(size, None))
+    audited, picks = new["audited"], new["budget"] - new["audited"]
     if not 0 <= new["overlap"] <= 1 or (new["overlap"] and len(new["reviewers"]) < 2):
         raise UserError("--overlap is a share from 0 to 1, such as 0.2, and needs two --reviewers.")
     if new["seed"] < 0:
@@ -246,17 +237,17 @@ def _drawn(
     earlier = [
         each
         for each in sources
-        if (each.options["ranked"], each.budget - each.audited) == (new["ranked"], size - audited)
+        if (each.options["ranked"], each.budget - each.audited) == (new["ranked"], picks)
         and not (each.options["by"] or new["by"])
     ]
     new["continues"] = bool(earlier)
-    new["shuffled"] = bool(earlier) and earlier[-1]._design.is_shuffled
+    new["shuffled"] = bool(earlier) and earlier[-1].options["shuffled"]
     # What other reviews decided must tell nothing about this one's random order.
     design, seed = _design(new, rows), [new["seed"], *(int(x[-16:], 16) for x in new["sources"])]
     if earlier:
         plan = design.go_on(earlier[-1]._store.plan(), rows["key"], seed, known)
     else:
-        plan = design.draw(rows["key"], size - audited, seed, known)
+        plan = design.draw(rows["key"], picks, seed, known)
     # The letter keeps a spreadsheet from taking it for a number.
     new["review"] = "r" + storage.fingerprint(plan.astype(int), str(sorted(new.items())))
     # An order that the user chose over the model's is kept.
@@ -264,8 +255,8 @@ def _drawn(
     is_models = (ranks["priority"] - ranks["model"]).abs().mean() < 0.05
     new["learns"] = bool(is_models and not new["shuffled"])
     new["ranker"] = _RANKERS[ordering.ranker_of(ranked)]
-    labels = {"meanings": dict(ranked.labels.meanings), "codes": dict(ranked.labels.codes)}
-    return new | labels | {"rows": len(rows), "files": {}}, plan
+    new |= {"rows": len(rows), "codes": dict(ranked.labels.codes), "meanings": {}, "files": {}}
+    return new, plan
 
 
 def _groups(rows: pd.DataFrame, by: str) -> np.ndarray:
@@ -296,8 +287,8 @@ class Review:
         encoding: str = "utf-8",
         reviewer: str | None = "",
     ) -> None:
-        self.folder, self.encoding = Path(folder).expanduser(), encoding
-        self._store = Store(self.folder)
+        self._store = Store(folder)
+        self.folder, self.encoding = self._store.folder, encoding
         self._log = self._store.home / storage.LOG
         self._others = [Path(each).expanduser().resolve() for each in _several(decisions)]
         self._read_once = cache(self._read)
@@ -354,15 +345,6 @@ class Review:
         return rows.drop_duplicates("number").set_index("number")
 
     @cached_property
-    def every_item(self) -> dict[int, Item]:
-        """Each item that may ever be in the queue, by its number."""
-        rows = self.entries
-        rated = storage.part(rows, EVIDENCE).to_dict("records")
-        evidence = ({name: x for name, x in each.items() if not math.isnan(x)} for each in rated)
-        items = map(Item, rows["target"], rows["text"], rows["prediction"], evidence)
-        return dict(zip(rows.index, items, strict=True))
-
-    @cached_property
     def _cells(self) -> pd.DataFrame:
         """The ranked file's cells, row for row. `queue` puts the user's own frame here."""
         return storage.part(self._rows, FILE)
@@ -373,21 +355,29 @@ class Review:
         rows = self._rows
         probabilities = storage.part(rows, PROBABILITY)
         if probabilities.empty:  # formats 1 and 2
-            probabilities = columns.probabilities(storage.part(rows, FILE), self.labels)
+            probabilities = self.labels.probabilities(storage.part(rows, FILE))
         return LabelModel(
             self.labels.indices(rows["prediction"]),
             probabilities,
             storage.part(rows, EVIDENCE).to_numpy(),
-            rows.get("rated_by", rows.get(FILE + columns.RATED_BY, "")),
+            rows.get("rated_by", rows.get(FILE + prediction_file.RATED_BY, "")),
             rows["target"],
             rows["text"],
             self.labels.names,
         )
 
     @property
-    def items(self) -> dict[int, Item]:
+    def items(self) -> dict[int, Any]:
         """The queue as it is now planned, in its order, by item number."""
-        return {number: self.every_item[number] for number in self.dealt()}
+        return self.look_up(list(self.dealt()))
+
+    def look_up(self, numbers: list[int]) -> dict[int, Any]:
+        """The `target`, `text` and `prediction` of these items, and any `evidence` by label."""
+        rows = self.entries.loc[numbers]
+        rated = storage.part(rows, EVIDENCE).to_dict("records")
+        evidence = [{name: x for name, x in each.items() if pd.notna(x)} for each in rated]
+        rows = rows[["target", "text", "prediction"]].assign(evidence=evidence)
+        return dict(zip(numbers, rows.itertuples(index=False, name="Item"), strict=True))
 
     def dealt(self) -> dict[int, list[str]]:
         """Each item of the queue, in its order, with the one or two reviewers that it goes to."""
@@ -472,7 +462,7 @@ class Review:
 
     def decisions(self) -> dict[int, str]:
         """Each decided item's label or "?", from everywhere. An item in dispute has "?"."""
-        return {item: decisions.verdict(own) for item, own in sorted(self.said().items())}
+        return decisions.verdicts(self.said())
 
     def _progress(self, plan: pd.DataFrame, said: Said) -> np.ndarray:
         """The last turn of each reviewer. An item's second tells that only once all are decided."""
@@ -487,27 +477,27 @@ class Review:
         return self._design.progress(plan, seen, () if self.options["continues"] else free)
 
     def _decided(self, said: Said) -> pd.DataFrame:
-        """Each row with its design and its decision, which holds for all the copies of a text."""
+        """Each row with its design, its decision, and the rows that its label stands for.
+
+        That weight is 0 outside the labelled sample, and NaN in a cell for which no row speaks.
+        """
         plan, design = self._store.plan(), self._design
         rows = self._rows[list(ROLES)].join(design.described(plan))
         rows = rows.join(design.sample(plan, self._progress(plan, said)))
-        verdicts = {item: decisions.verdict(own) for item, own in said.items()}
-        rows["decision"] = plan["number"].map(verdicts).astype(str).fillna("")
-        is_labelled, cell = rows["decision"].isin(self.labels.names), self._cell(rows)
+        rows["decision"] = plan["number"].map(decisions.verdicts(said)).astype(str).fillna("")
+        is_labelled = rows["decision"].isin(self.labels.names)
+        cell = np.where(rows["picked"], -1, design.groups)
         is_used = (is_labelled & rows["reached"]) | is_labelled.groupby(cell).transform("all")
         return rows.assign(review_weight=is_used / is_used.groupby(cell).transform("mean"))
 
-    def _cell(self, rows: pd.DataFrame) -> np.ndarray:
-        return design_cells(rows["picked"], self._design.groups)
-
-    def _chances(self, rows: pd.DataFrame) -> np.ndarray:
-        """The model learns from the picked rows and no others, so that the audit can judge it."""
-        return self.model.chances(np.where(rows["picked"], self.truth(rows), -1))
-
-    def truth(self, rows: pd.DataFrame | None = None) -> np.ndarray:
+    def truth(self) -> np.ndarray:
         """The class index that a model may learn from each row, or -1. A decision counts once."""
-        decided = (self.rows() if rows is None else rows)["decision"]
-        return np.where(self._rows["number"].duplicated(), -1, self.labels.indices(decided))
+        numbers = self._rows["number"]
+        return self.labels.indices(numbers.map(self.decisions()).mask(numbers.duplicated()))
+
+    def _chances(self, picked: pd.Series) -> np.ndarray:
+        """The model learns from the picked rows and no others, so that the audit can judge it."""
+        return self.model.chances(np.where(picked, self.truth(), -1))
 
     def plan_again(self, reviewers: Sequence[str] | None = None) -> int:
         """Pick these reviewers' later items again, by what is decided; return how many are new.
@@ -523,7 +513,7 @@ class Review:
             team = np.flatnonzero(asked & (ends > 0) & (ends < math.inf)).tolist()
             if not (self.learns and team):
                 return 0
-            wrong = self.model.against(self._chances(self._decided(said)))
+            wrong = self.model.against(self._chances(self._design.sample(plan, ends)["picked"]))
             risk = np.where(self._rows["priority"] == math.inf, 2, wrong)
             new = self._design.again(plan, risk, ends, team, said)
             if new["pick"].equals(plan["pick"]):
@@ -602,26 +592,18 @@ class Review:
                 "A part of this review's design has no labelled row, so nothing speaks for it: "
                 "decide more items, or draw a queue with an audit."
             )
-        rows = rows.assign(cell=self._cell(rows), is_error=rows["prediction"] != rows["decision"])
-        return rows[rows["weight"] > 0]
+        rows["cell"] = np.where(rows["picked"], -1, self._design.groups)
+        return rows.assign(is_error=rows["prediction"] != rows["decision"])[rows["weight"] > 0]
 
-    def report(self, by: str | Sequence[str] = (), **options: Any) -> Report:
+    def report(self, **options: Any) -> Report:
         """What the review found and left. The options are those of `bcare.report`."""
         manifest, said = self._store.manifest(), self.said()
-        origin = {name: manifest[name] for name in ("ranker", "seed", "replanned")}
+        rows, origin = self._decided(said), decisions.summary(said)
+        origin |= {name: manifest[name] for name in ("ranker", "seed", "replanned")}
         origin["carried"] = int((self._store.plan()["pick"] == drawing.BEFORE).sum())
-        rows = self._decided(said)
-        made = of_file(
-            rows,
-            self._cells,
-            self.labels.names,
-            by,
-            stratified=manifest["by"],
-            origin=origin | decisions.summary(said),
-            chances=self._chances(rows),
-            **options,
-        )
-        return replace(made, notes=self.notes())
+        options |= {"origin": origin, "chances": self._chances(rows["picked"])}
+        options["stratified"] = manifest["by"]
+        return of_file(rows, self._cells, self.labels.names, self.notes(), **options)
 
     def corrected(self) -> pd.DataFrame:
         """The ranked file's columns, then the design, `decision` and the best labels."""

@@ -4,6 +4,7 @@ import contextlib
 import re
 import string
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,9 +50,9 @@ class Panel:
     def _join(self, name: str) -> None:
         self._person = self.review.named(name)
         # Each step is an item, its decision ("" for a skip), and what the log held before.
-        logged: dict[int, str] = self.review.logged(self._person)
-        self._history = [(*each, "") for each in logged.items()]
-        self._again: list[int] = []  # items that come first, although they may have a decision
+        self._history = [(*each, "") for each in self.review.logged(self._person).items()]
+        # Items that were moved to the end, or by a negative number to the front even if decided.
+        self._moved: dict[int, int] = {}
 
     def __repr__(self) -> str:
         return f"{self.review!r} To decide its items, run this cell in JupyterLab."
@@ -92,32 +93,34 @@ class Panel:
 
     def catch_up(self, action: str) -> None:
         """What can wait until the next item is on the screen."""
-        if action in ("decide", "unsure", "undo") and (action == "undo" or not self._current):
+        is_decision = action in ("decide", "unsure")
+        if action == "undo" or (is_decision and not self._current):
             for listener in self.review.listeners:
                 listener()
-        elif action in ("decide", "unsure") and len(self._history) % PLAN_EVERY == 0:
+        elif is_decision and len(self._history) % PLAN_EVERY == 0:
             with contextlib.suppress(UserError, OSError):  # `answer` has shown it
                 self.review.plan_again([self._person])
 
     def _act(self, message: Mapping[str, Any]) -> None:
-        action, item, review = message["action"], self._current, self.review
+        action, item = message["action"], self._current
         if message["turn"] != self._turn:
             raise UserError("The panel had moved on: choose again for the item shown.")
+        logged = self.review.logged(self._person)
+        decide = partial(self.review.decide, reviewer=self._person)
         if action == "revisit":
-            self._again = self._unsure()
+            self._moved |= dict.fromkeys(self._unsure(), -self._turn)
         elif action == "undo" and self._history:
             item, decision, before = self._history[-1]
-            if decision and review.logged(self._person).get(item) == decision:
-                review.decide(item, before, reviewer=self._person, replacing=decision)
+            if logged.get(item) == decision:
+                decide(item, before, replacing=decision)
             self._history.pop()
-            self._again.insert(0, item)
+            self._moved[item] = -self._turn
         elif action != "undo" and item:
-            before = UNSURE if review.logged(self._person).get(item) == UNSURE else ""
-            label = {"skip": "", "unsure": UNSURE}.get(action, message.get("label"))
-            if label:
-                label = review.decide(item, label, reviewer=self._person, replacing=before)
-            self._history.append((item, label or "", before))
-            self._again = [each for each in self._again if each != item]
+            before = UNSURE if logged.get(item) == UNSURE else ""
+            label = {"decide": message.get("label"), "unsure": UNSURE}.get(action)
+            label = decide(item, label, replacing=before) if label else ""
+            self._history.append((item, label, before))
+            self._moved[item] = 0 if label else self._turn
 
     def _unsure(self) -> list[int]:
         """The items that have no label, although this reviewer has seen them."""
@@ -130,16 +133,14 @@ class Panel:
 
     def _next(self) -> dict[str, Any]:
         review, waiting = self.review, self.review.waiting(self._person)
-        skips = {item: step for step, (item, label, _) in enumerate(self._history) if not label}
-        self._current = next(iter(self._again), 0) or min(
-            waiting, key=lambda item: skips.get(item, -1), default=0
-        )
+        offered = [*waiting, *(item for item, place in self._moved.items() if place < 0)]
+        self._current = min(offered, key=lambda item: self._moved.get(item, 0), default=0)
         total = sum(not review.reviewers or self._person in x for x in review.dealt().values())
         state = {"decided": total - len(waiting), "total": total, "unsure": len(self._unsure())}
         if not self._current:
             summary = review.report().summary
             return state | {"ending": f"Your items are decided, and saved.\n{summary}"}
-        item = review.every_item[self._current]
+        item = review.entries.loc[self._current]
         row = {"item": self._current, "target": item.target, "text": item.text}
         return state | {"row": row if self._blind else row | {"model": self._model(self._current)}}
 
@@ -152,7 +153,7 @@ class Panel:
         return f"Item {item}: you chose {decision}.\n{self._model(item)}"
 
     def _model(self, number: int) -> str:
-        item = self.review.every_item[number]
+        item = self.review.look_up([number])[number]
         evidence = ", ".join(f"{name} {value:.3g}" for name, value in item.evidence.items())
         words = f"The prediction is {item.prediction}."
         return f"{words} Evidence: {evidence}." if evidence else words

@@ -14,7 +14,7 @@ from scipy.stats import binomtest
 from bcare import audit, estimates, paths
 from bcare.errors import UserError, check_share
 from bcare.estimates import Sample
-from bcare.files import columns, tables
+from bcare.files import prediction_file, tables
 from bcare.review import wording
 from bcare.review.decisions import UNSURE
 from bcare.review.drawing import ROLES, group_names
@@ -125,11 +125,16 @@ def is_page(path: Path | str) -> bool:
 def joined(decided: pd.DataFrame, cells: pd.DataFrame) -> pd.DataFrame:
     """The rows that `make` takes, and then, by position, the other columns of the user's file."""
     others = cells.rename(columns=str).drop(columns=list(ROLES), errors="ignore")
-    return decided.join(columns.beside(others, list(decided)).set_axis(decided.index))
+    return decided.join(tables.beside(others, list(decided)).set_axis(decided.index))
 
 
 def of_file(
-    decided: pd.DataFrame, cells: pd.DataFrame, labels: Sequence[str], by: Any, **options: Any
+    decided: pd.DataFrame,
+    cells: pd.DataFrame,
+    labels: Sequence[str],
+    notes: Sequence[str],
+    by: Any = (),
+    **options: Any,
 ) -> Report:
     """The result of `make` on the `joined` rows, whose table has the user's index and types.
 
@@ -139,10 +144,12 @@ def of_file(
     # A group that depends on the draw or the decisions would have no valid interval.
     offered = [name for name in rows if name in ROLES or name not in decided]
     named = by if pd.api.types.is_list_like(by) else [by]
-    groups = [columns.named(offered, str(x), "groups") for x in named if x not in (None, "")]
+    groups = [
+        prediction_file.named(offered, str(x), "groups") for x in named if x not in (None, "")
+    ]
     made = make(rows, labels, by=groups, **options)
 
-    raters = [name for name in group_names(rows.get(columns.RATED_BY, pd.Series())) if name]
+    raters = [name for name in group_names(rows.get(prediction_file.RATED_BY, pd.Series())) if name]
     made.origin.verifiers, made.origin.rated = sorted(set(raters)), len(raters)
     added = ["decision", "corrected", "likeliest", "chance_wrong"]
     if made.progress.items:
@@ -151,7 +158,8 @@ def of_file(
             is_queued = rows["item"].set_axis(cells.index) > 0
             cells["review"] = is_queued.astype(cells["review"].dtype)
     results = made.table[added].set_axis(cells.index)
-    return replace(made, table=pd.concat([columns.beside(cells, added), results], axis=1))
+    table = pd.concat([tables.beside(cells, added), results], axis=1)
+    return replace(made, table=table, notes=notes)
 
 
 def make(
@@ -270,7 +278,6 @@ def _groups(column: pd.Series) -> tuple[audit.Counts, Any]:
 
 def _guesses(table: pd.DataFrame, labels: Sequence[str], chances: Floats | None) -> dict[Any, Any]:
     """Each row's chance of having each label, and under None its chance of being wrong."""
-    estimates.ppi_interval()  # to say at once if it is not installed
     is_said = table[["prediction"]].to_numpy() == list(labels)
     if chances is None:  # the order stands in for a model: a bad guess costs width, not coverage
         risk = table[["priority"]].astype(float).rank(pct=True, na_option="bottom").to_numpy()

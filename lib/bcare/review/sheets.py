@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from xml.sax.saxutils import quoteattr
 
 import numpy as np
@@ -17,7 +17,7 @@ import pandas as pd
 
 from bcare import paths
 from bcare.errors import UserError
-from bcare.files import columns, tables
+from bcare.files import tables
 from bcare.files.labels import LabelSet
 from bcare.review import decisions
 from bcare.review.decisions import Decision
@@ -36,15 +36,6 @@ _LABEL_STUDIO = """<View>
   </Choices>
 </View>
 """
-
-
-class Item(NamedTuple):
-    """A row of the queue. `evidence` is by label, and empty if there is none."""
-
-    target: str
-    text: str
-    prediction: str
-    evidence: dict[str, float]
 
 
 def write(table: pd.DataFrame, labels: LabelSet, path: Path) -> None:
@@ -134,7 +125,7 @@ def _add(
 ) -> None:
     """Read a table's decision columns. Its rows may have been sorted or deleted."""
     table = table.drop(columns=review.options["shown"], errors="ignore")
-    own = {name: columns.matching(table, [name], name) for name in (*COLUMNS[:3], *MARKS)}
+    own = {name: tables.matching(table, [name], name) for name in (*COLUMNS[:3], *MARKS)}
     cells = pd.DataFrame({name: table.get(own[name], "") for name in own}, table.index)
     headers = [x for x in table if tables.key(x).startswith("decision") and own["item"]]
     settles = bool(own["said"])

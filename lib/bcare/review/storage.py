@@ -17,7 +17,7 @@ from filelock import FileLock
 
 from bcare import paths, versioned
 from bcare.errors import UserError
-from bcare.files import columns
+from bcare.files import tables
 from bcare.files.prediction_file import Predictions
 from bcare.review.decisions import Decision
 from bcare.review.drawing import ROLES
@@ -43,9 +43,9 @@ Carried = Mapping[str, list[Decision]]
 class Store:
     """One review's folder. Whoever writes to it holds its `lock`."""
 
-    def __init__(self, folder: Path) -> None:
-        # A notebook may change its working folder while a review is open.
-        self.folder, self.home, self.review = folder, folder.resolve(), ""
+    def __init__(self, folder: Path | str) -> None:
+        self.folder, self.review = Path(folder).expanduser(), ""
+        self.home = self.folder.resolve()  # a notebook may change its working folder meanwhile
         self.lock = FileLock(self.home / ".lock", timeout=60)
 
     def manifest(self) -> Manifest:
@@ -98,14 +98,12 @@ class Store:
             frame.to_parquet(draft, index=False)
 
     def _frame(self, name: str) -> pd.DataFrame:
-        is_current = self.manifest()["format"] == FORMAT
         try:
             return pd.read_parquet(self.home / name).reset_index(drop=True)
         except (OSError, ValueError):
-            cure = "run the same `bcare queue` again, which keeps the decisions"
             raise UserError(
-                f"{self.folder / name} is missing or damaged: "
-                f"{cure if is_current else 'restore it from a copy'}."
+                f"{self.folder / name} is missing or damaged: restore it from a copy, or run the "
+                "same `bcare queue` again, which keeps the decisions."
             ) from None
 
     def keep(self, rows: pd.DataFrame) -> None:
@@ -230,7 +228,7 @@ def stored(ranked: Predictions) -> pd.DataFrame:
         raise UserError("A review needs a ranked file: make one with `bcare rank`.")
     if "text" not in ranked.headers:
         raise UserError(
-            f"There is no 'text' column to review, only {columns.listed(list(ranked.table))}: "
+            f"There is no 'text' column to review, only {tables.listed(list(ranked.table))}: "
             "add it, or say which it is with --column text=NAME."
         )
     tidy, names = ranked.tidy.reset_index(drop=True), list(ranked.labels.names)
