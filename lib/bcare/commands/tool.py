@@ -68,7 +68,7 @@ def distil(file: str, out: str, **options: Any) -> None:
     given = _read(read_rated, file, options)
     folder = Path(out).expanduser().absolute()
     rows = models.distil(
-        given.tidy, given.evidence, given.labels.names, folder, rated_by=given.verifiers, **options
+        given.tidy, given.ratings, given.labels.names, folder, rated_by=given.verifiers, **options
     )
     place = shlex.quote(str(folder))
     tell([f"Learnt from {rows:,} rows. Use it with `bcare rank FILE --verifier {place}`."])
