@@ -44,22 +44,22 @@ def rouge_l(answer: str, references: Iterable[str]) -> float:
 
 
 @functools.cache
-def _embedder() -> Any:
-    with checkpoints.extra():
-        from transformers import pipeline
-    return pipeline("feature-extraction", str(checkpoints.resolve(EMBEDDER).folder()))
+def _embedder() -> tuple[Any, Any]:
+    weights = checkpoints.resolve(EMBEDDER)
+    return weights.load("AutoTokenizer"), weights.load("AutoModel").requires_grad_(False)
 
 
 @functools.lru_cache(maxsize=10_000)
 def _vector(*tokens: str) -> Floats:
     """The mean of a text's last states in `EMBEDDER`, at unit length."""
-    mean = np.mean(_embedder()("".join(tokens))[0], axis=0)
-    return np.asarray(mean / np.linalg.norm(mean))
+    tokenizer, network = _embedder()
+    mean = network(**tokenizer("".join(tokens), return_tensors="pt")).last_hidden_state[0].mean(0)
+    return np.asarray(mean / mean.norm(), dtype=float)
 
 
 def similarities(answers: Sequence[Answer]) -> tuple[Floats, list[Floats]]:
     """From 0 to 1: between each two answers, and between each and itself less each token."""
-    vector = (lambda *_: np.ones(1)) if calls.in_dry_run() else _vector
+    vector = (lambda *_: np.ones(1)) if calls.in_dry_run() else _vector  # it loads no model
     whole = np.array([vector(*each.tokens) for each in answers])
     without = [
         np.clip([own @ vector(*tokens[:i], *tokens[i + 1 :]) for i in range(len(tokens))], 0, 1)
