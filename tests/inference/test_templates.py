@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import tokenizers
 import torch
 import transformers
 
@@ -112,7 +113,10 @@ def test_mistral_3_loads_and_its_published_pattern_is_mended(tokenizer, tmp_path
         vision_config={"model_type": "pixtral", "num_attention_heads": 2, **SIZES},
     )
     # transformers mends only a large vocabulary that an earlier version of it saved.
-    tokenizer.add_tokens([f"filler{i}" for i in range(100_000)])
+    described = json.loads(tokenizer.backend_tokenizer.to_str())
+    words = described["model"]["vocab"]
+    words |= {f"filler{i}": i for i in range(len(words), 100_001)}
+    tokenizer.backend_tokenizer.model = tokenizers.Tokenizer.from_str(json.dumps(described)).model
     model = saved(config, tokenizer, folder, transformers.AutoModelForImageTextToText)
     written = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(written | {"transformers_version": "4.50.0"}))

@@ -37,6 +37,6 @@ def adapted(study: Study, start: str = "compact") -> Stage:
             values = rows[frames.class_columns("evidence", datasets.LABELS)]
             models.distil(rows, values, datasets.LABELS, folder, start)
         backend = models.backend(str(folder) if adapters.find(str(folder)) else start)
-        return stage.compute(examples, lambda x: calls.ask_each(backend, x, study.max_calls))
+        return stage.compute(examples, lambda x, _: calls.ask_each(backend, x, study.max_calls))
 
     return replace(stage, name="adapted", recipe=lambda dataset: how, compute=compute)

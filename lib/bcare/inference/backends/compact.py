@@ -1,7 +1,5 @@
 """The back end of the compact verifiers: int8 on a CPU, and half precision on a GPU."""
 
-import ctypes
-import platform
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -53,9 +51,6 @@ class CompactModel(local.LocalModel):
         @torch.inference_mode()
         def work(batch: list[int]) -> list[Reply]:
             rows = nn.functional.logsigmoid(network([ids[i] for i in batch]).float()).tolist()
-            # glibc keeps what was freed between live blocks, which in a long run is a gigabyte.
-            if platform.libc_ver()[0] == "glibc":
-                ctypes.CDLL(None).malloc_trim(0)
             return [
                 {
                     "logprobs": [row[labels.index(option)] for option in requests[i].options],

@@ -5,7 +5,9 @@ take only the distances that occur, and in the last layer only the first token, 
 the head reads.
 """
 
+import ctypes
 import functools
+import platform
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.pool import ThreadPool
@@ -284,6 +286,9 @@ class Int8Pass:
         return self._head.run(None, {"x": first})[0][0]
 
     def __call__(self, ids: Sequence[list[int]]) -> Tensor:
+        # glibc keeps what was freed between live blocks, which in a long run comes to a gigabyte.
+        if platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).malloc_trim(0)
         return torch.from_numpy(np.stack(list(side_by_side(self._logits, ids))))
 
 

@@ -235,8 +235,8 @@ class Classifier(_PartlyFrozen):
         if frozen:
             self._cut(stack, frozen)
         # Only the first token is read, so after the last attention the others are not needed.
-        if hasattr(attention := getattr(stack[-1], "attention", None), "output"):
-            attention.output.register_forward_pre_hook(lambda _, x: tuple(y[:, :1] for y in x))
+        if block := dict(stack[-1].named_modules()).get("attention.output"):
+            block.register_forward_pre_hook(lambda _, inputs: tuple(x[:, :1] for x in inputs))
 
     def _cut(self, stack: nn.ModuleList, frozen: int) -> None:
         """Make `bottom` and `top` two encoders that share the whole one's layers between them."""
