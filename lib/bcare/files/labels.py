@@ -94,14 +94,6 @@ class LabelSet:
             raise UserError(f"--labels gives one code two meanings, in {','.join(items)!r}.")
         return cls(tuple(dict.fromkeys(name for _, name in pairs)), codes=codes)
 
-    @classmethod
-    def of(cls, names: Sequence[str], written: pd.Series) -> "LabelSet":
-        """The labels that columns name, in lower case, spelt as they are most often `written`."""
-        counts = written.value_counts().sort_index(ascending=False).sort_values(kind="stable")
-        spelt = {spelling(each): each.strip() for each in counts.index}
-        case = str.upper if "".join(spelt.values()).isupper() else str
-        return cls(tuple(spelt.get(spelling(name), case(name)) for name in names))
-
     def described(self, meanings: Mapping[str, str]) -> "LabelSet":
         """The same labels, with descriptions for the verifier."""
         if unknown := [label for label in meanings if not self.find(label)]:
@@ -193,3 +185,28 @@ class LabelSet:
                 "make them add up to 1, or name every class with --labels."
             )
         return np.asarray(values.div(totals, axis=0))
+
+
+def inferred(
+    rated: pd.DataFrame, table: pd.DataFrame, written: pd.Series, is_ranked: bool
+) -> LabelSet:
+    """The labels that have evidence in `rated`, or probabilities in `table`, or else the stances.
+
+    The `written` labels may happen to lack one, so they only give the spelling.
+    """
+    counts = written.value_counts().sort_index(ascending=False).sort_values(kind="stable")
+    spelt = {spelling(each): each.strip() for each in counts.index}
+    names = list(classes(rated, "evidence").values())
+    if is_ranked and not names:  # with no verifier, so these columns are empty
+        names = [x for header, x in per_class(table, "evidence").items() if not any(table[header])]
+    if len(names) < 2:
+        names = list((classes(table, "p") or classes(table, "logit")).values())
+        is_own = any(spelling(name) in spelt and not stance(name) for name in names)
+        if not is_own or any(map(is_code, names)):
+            names = list(filter(stance, names))
+    case = str.upper if "".join(spelt.values()).isupper() else str
+    names = [spelt.get(spelling(name), case(name)) for name in names]
+    found = LabelSet(tuple(names) if len(names) > 1 else STANCES)
+    if found.stances and not is_ranked:  # which keeps the words that it was ranked with
+        return LabelSet(tuple(each for each in STANCES if each in found.stances.values()))
+    return found

@@ -11,16 +11,7 @@ import pandas as pd
 
 from bcare.errors import UserError
 from bcare.files import tables
-from bcare.files.labels import (
-    KINDS,
-    STANCES,
-    LabelSet,
-    classes,
-    is_code,
-    per_class,
-    spelling,
-    stance,
-)
+from bcare.files.labels import KINDS, LabelSet, classes, inferred, spelling
 from bcare.files.tables import Source
 from bcare.files.typed import check_names, listed, pairs
 from bcare.label_model import LabelModel
@@ -42,9 +33,7 @@ NAMES = {
 }
 # Every name by which a header row can be recognised.
 USUAL = re.findall(r"\w+", " ".join([*NAMES.values(), "risk evidence_favor evidence_against"]))
-_LIKE_A_SCORE = (
-    r"(?i)(?<![a-z])(conf(idence)?|score|(log)?prob(a|ability)?|logit|evidence|p)(?![a-z])"
-)
+_LIKE_A_SCORE = r"(?i)(\b|_)(conf(idence)?|score|(log)?prob(a|ability)?|logit|evidence|p)(\b|_)"
 # What ranking adds. A user's own column of such a name is kept as `input_<name>`.
 RESULTS = ("risk", "priority", "rank", "review", "suggested")
 RATED_BY = "rated_by"
@@ -140,19 +129,26 @@ def read(
     `OPTIONS`, each list may be text with commas, or a dictionary. A ranked frame brings its own.
     """
     source = data.to_pandas() if hasattr(type(data), "features") else data
-    if not isinstance(source, Source):
-        raise UserError(f"Give a data frame, a Dataset or a file, not a {type(data).__name__}.")
     frame, is_told = None, False
     if isinstance(source, pd.DataFrame):
         frame, is_told = source.copy(deep=False), "bcare" in source.attrs
         options = frame.attrs["bcare"] = source.attrs.get("bcare", {}) | options
-    table, chosen, others = _open(source, options)
+    encoding = options.get("encoding", "utf-8")
+    table, chosen, others = _open(source, options, encoding)
+    rated = table if evidence is None else tables.read(evidence, USUAL, encoding)
     headers = roles(table, chosen, others)
+    cells = {role: tables.column(table, headers.get(role)) for role in NAMES}
+
     if source is not data and "labels" not in options:
         options["labels"] = _class_labels(data.features, headers)
-    cells = {role: tables.column(table, headers.get(role)) for role in NAMES}
-    rated = table if evidence is None else _table(evidence, chosen.values(), options)
-    labels = _label_set(options, rated, table, cells["prediction"])
+    if asked := listed(options.get("labels", ())):
+        labels = LabelSet.parse(asked)
+    else:
+        is_ranked = {*RESULTS} <= {*table}
+        written = [cells["prediction"], table["suggested"] if is_ranked else None]
+        labels = inferred(rated, table, pd.concat(written), is_ranked)
+    labels = labels.described(dict(pairs(options.get("describe", ()), "refute=it is denied")))
+
     if frame is None and Path(source).suffix.lower() not in tables.UNQUOTED:
         _check_whole(table, labels)
     _check_guesses(cells, chosen, labels, needs)
@@ -160,30 +156,20 @@ def read(
         cure = "leave out --target, or rule the column out with --column target="
         tables.refuse(cells["target"], ~spaced(cells["target"]).isin(["", target.strip()]), cure)
         header = headers.setdefault("target", "given target" if "target" in table else "target")
-        table[header] = target
-        cells["target"] = table[header]
+        table[header] = cells["target"] = pd.Series(target, table.index, name=header)
 
-    values = labels.evidence(rated)
-    if evidence is not None:
-        needs = [*needs, "id"]
-    is_asked = "verifiable" in needs and values is None and evidence is None
+    is_asked = "verifiable" in needs and evidence is None and not labels.filled(table, "evidence")
+    needs = needs if evidence is None else [*needs, "id"]
     _require(table, headers, [*needs, "target", "text"] if is_asked else needs, source)
     # A ranked file has such rows only if they were kept.
     keeps = options.get("keep_unlabelled", False) or NO_LABEL in " ".join(table.get("flag", ()))
     tidy, notes = _tidy(cells, labels, needs, keeps)
     if evidence is not None:
-        if values is None:
+        rated = _joined(tidy, rated, chosen, evidence)
+        if not labels.filled(rated, "evidence"):
             raise UserError(f"{tables.title(evidence)} needs evidence_<label> for {labels}.")
-        positions = _joined(tidy, rated, chosen, evidence)
-        rated, values = rated.iloc[positions], values[positions]
-    # In a ranked file, they belong to the prediction column whose results have no suffix.
-    if f"risk_{headers.get('prediction')}" in table:
-        probabilities = None
-    elif "confidence" in headers:
-        predicted = labels.indices(tidy["prediction"])
-        probabilities = _from_confidence(cells["confidence"], predicted, len(labels.names), chosen)
-    else:
-        probabilities = labels.probabilities(table)
+    values = labels.evidence(rated)
+    probabilities = _probabilities(table, cells, labels, "confidence" in chosen)
     if probabilities is None and "confidence" in headers:
         chosen["confidence"] = headers.pop("confidence")
     rater = tables.matching(rated, [RATED_BY], "verifier") if values is not None else ""
@@ -256,24 +242,19 @@ def _confidences(table: pd.DataFrame) -> list[str]:
     return found
 
 
-def _table(source: Source, names: Names, options: Options) -> pd.DataFrame:
-    return tables.read(source, [*USUAL, *filter(None, names)], options.get("encoding", "utf-8"))
-
-
-def _open(source: Source, options: Options) -> tuple[pd.DataFrame, Headers, list[str]]:
+def _open(source: Source, options: Options, encoding: str) -> tuple[pd.DataFrame, Headers, list]:
     """The table, the headers that were chosen for roles, and the further columns of predictions."""
-    asked = {role.lower(): name for role, name in pairs(options.get("column", ()), "text=Body")}
-    check_names(asked, NAMES, "role")
-    predictions = listed(asked.pop("prediction", ())) + listed(options.get("prediction", ()))
-    table = _table(source, [*asked.values(), *predictions], options)
-    stored = table[READ_AS].iloc[0] if READ_AS in table else ""
+    asked = [(role.lower(), name) for role, name in pairs(options.get("column", ()), "text=Body")]
+    asked += [("prediction", name) for name in listed(options.get("prediction", ()))]
+    check_names(dict(asked), NAMES, "role")
+    table = tables.read(source, USUAL + [name for _, name in asked if name], encoding)
+    asked = [(role, name and named(table, name, role)) for role, name in asked]
+    stored = re.findall(
+        r"(\w+)=(.*?)(?: \| |$)", table[READ_AS].iloc[0] if READ_AS in table else ""
+    )
     # A column that has been renamed or removed since is looked for as usual.
-    chosen = {
-        role: x for role, x in re.findall(r"(\w+)=(.*?)(?: \| |$)", stored) if x in ["", *table]
-    }
-    chosen |= {role: name and named(table, name, role) for role, name in asked.items()}
-    others = list(dict.fromkeys(named(table, name, "prediction") for name in predictions))
-    if others:
+    chosen = {role: name for role, name in stored if name in ["", *table]} | dict(asked)
+    if others := list(dict.fromkeys(name for role, name in asked if role == "prediction")):
         chosen["prediction"] = others.pop(0)
     return table, chosen, others
 
@@ -285,31 +266,6 @@ def _class_labels(features: Options, headers: Headers) -> dict[int, str]:
     if len(names) > 1:
         raise UserError("The predictions and the gold labels are numbered differently: cast one.")
     return dict(enumerate(max(names, default=())))
-
-
-def _label_set(
-    options: Options, rated: pd.DataFrame, table: pd.DataFrame, written: pd.Series
-) -> LabelSet:
-    """The labels that were named, or else those that have columns, or else the three stances.
-
-    They are never taken from the rows, which may happen to lack one.
-    """
-    meanings = dict(pairs(options.get("describe", ()), "refute=it denies the claim"))
-    if asked := listed(options.get("labels", ())):
-        return LabelSet.parse(asked).described(meanings)
-    names = list(classes(rated, "evidence").values())
-    if is_ranked := {*RESULTS} <= {*table}:  # with no verifier, these columns are empty
-        names = names or [x for h, x in per_class(table, "evidence").items() if not any(table[h])]
-        written = pd.concat([written, table["suggested"]])
-    if len(names) < 2:
-        names = list((classes(table, "p") or classes(table, "logit")).values())
-        own = {spelling(name) for name in names if not stance(name)}
-        if own.isdisjoint(map(spelling, written.unique())) or any(map(is_code, names)):
-            names = list(filter(stance, names))
-    labels = LabelSet.of(names, written) if len(names) > 1 else LabelSet()
-    if labels.stances and not is_ranked:  # which keeps the words that it was ranked with
-        labels = LabelSet(tuple(each for each in STANCES if each in labels.stances.values()))
-    return labels.described(meanings)
 
 
 def _check_whole(table: pd.DataFrame, labels: LabelSet) -> None:
@@ -357,12 +313,10 @@ def _check_guesses(cells: Cells, chosen: Names, labels: LabelSet, needs: Names) 
 
 def _require(table: pd.DataFrame, headers: Names, needs: Names, source: Source) -> None:
     if missing := [role for role in NAMES if role in needs and role not in headers]:
-        cure = " ".join(f"--column {role}=NAME" for role in missing)
-        if "target" in missing:
-            cure += ", or give one target for all rows with --target"
+        hint = ", or give one target for all rows with --target" if "target" in missing else ""
         raise UserError(
             f"{tables.title(source)} has no {' and no '.join(map(repr, missing))} column, only "
-            f"{tables.listed(table)}: add it, or say which it is with {cure}."
+            f"{tables.listed(table)}: add it, or say which it is with --column ROLE=NAME{hint}."
         )
 
 
@@ -409,8 +363,8 @@ def _check_distinct(keys: pd.DataFrame, where: str = "") -> None:
         )
 
 
-def _joined(tidy: pd.DataFrame, rated: pd.DataFrame, chosen: Headers, source: Source) -> pd.Series:
-    """Each row's position in the table of evidence: by id, and by target if both have one."""
+def _joined(tidy: pd.DataFrame, rated: pd.DataFrame, chosen: Headers, source: Any) -> pd.DataFrame:
+    """For each row, its row in the table of evidence: by id, and by target if both have one."""
     file, keys = tables.title(source), pd.DataFrame(index=rated.index)
     for role in ("id", "target") if any(tidy["target"]) else ("id",):
         if header := tables.matching(rated, [chosen.get(role, "")], role) or _usual(rated, role):
@@ -422,7 +376,7 @@ def _joined(tidy: pd.DataFrame, rated: pd.DataFrame, chosen: Headers, source: So
     positions = tidy[list(keys)].merge(keys.assign(at=range(len(keys))), how="left")["at"]
     cure = f"{file} has no such {' and '.join(keys)}, so make them match, or add an empty row there"
     tables.refuse(tidy["id"], positions.isna().to_numpy(), cure)
-    return positions
+    return rated.iloc[positions]
 
 
 def _shares(cells: pd.Series, strict: bool) -> pd.Series:
@@ -433,17 +387,23 @@ def _shares(cells: pd.Series, strict: bool) -> pd.Series:
     return values.mask(is_over & is_percent, values / 100)
 
 
-def _from_confidence(
-    cells: pd.Series, predicted: np.ndarray, count: int, chosen: Names
+def _probabilities(
+    table: pd.DataFrame, cells: Cells, labels: LabelSet, is_sure: bool
 ) -> Floats | None:
-    """The probabilities of `count` classes, from the predicted one's. The others share the rest.
+    """Class probabilities: as given, or from the predicted class's, whose rest the others share.
 
     Of two classes, a column that is low wherever one is predicted is the other's probability.
     No likeliest class has less than an even chance. So a lower confidence counts as a guess, and
-    a column with many is something else, such as a toxicity score, unless it is sure to be one.
+    a column with many is something else, such as a toxicity score, unless it `is_sure` to be one.
     """
-    is_sure = "confidence" in chosen or "conf" in cells.name.lower()
-    own = tables.within(cells, _shares(cells, strict=True), 1).where(predicted >= 0)
+    # In a ranked file, they belong to the prediction column whose results have no suffix.
+    if f"risk_{cells['prediction'].name}" in table:
+        return None
+    if not (stated := cells["confidence"]).name:
+        return labels.probabilities(table)
+    predicted, count = labels.indices(labels.recognise(cells["prediction"])), len(labels.names)
+    is_sure |= "conf" in stated.name.lower()
+    own = tables.within(stated, _shares(stated, strict=True), 1).where(predicted >= 0)
     means = own.groupby(predicted).mean().dropna()
     # A file of two stances is read with three labels, unless it names them.
     is_binary = count == 2 or (len(means) == 2 and own.count() >= 20 and not is_sure)

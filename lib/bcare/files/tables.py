@@ -10,11 +10,11 @@ import sys
 import unicodedata
 import warnings
 import zipfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate, islice, product
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -117,6 +117,8 @@ def within(cells: pd.Series, values: pd.Series, top: int) -> pd.Series:
 
 def _guarded(cells: pd.Series) -> pd.Series:
     """Text for a CSV file, with an apostrophe before what a spreadsheet would run as a formula."""
+    if pd.api.types.is_numeric_dtype(cells):
+        return cells
     # The csv module leaves a lone carriage return unquoted, which would end the row.
     cells = cells.astype(str).fillna("").str.replace("\r\n", "\n").str.replace("\r", "\n")
     return cells.mask(_is_formula(cells), "'" + cells)
@@ -126,6 +128,10 @@ def _unguarded(cells: pd.Series) -> pd.Series:
     """The inverse of `_guarded`."""
     bare = cells.str.removeprefix("'")
     return cells.mask(_is_formula(bare), bare)
+
+
+def _throughout(change: Callable[[pd.Series], pd.Series], table: pd.DataFrame) -> pd.DataFrame:
+    return table.apply(change).set_axis(change(pd.Series(table.columns, dtype=str)), axis=1)
 
 
 def _is_formula(cells: pd.Series) -> pd.Series:
@@ -140,6 +146,8 @@ def read(source: Source, expect: Collection[str], encoding: str = "utf-8") -> pd
     """
     if isinstance(source, pd.DataFrame):
         return _trimmed(_as_text(source), source)
+    if not isinstance(source, Path | str):
+        raise UserError(f"Give a data frame, a Dataset or a file, not a {type(source).__name__}.")
     tabs = _tabs(source, expect, encoding, 10 * HEADER_ROWS)
     most = max(tab.likeness for tab in tabs.values())
     best, *rivals = [name for name, tab in tabs.items() if tab.likeness == most]
@@ -293,8 +301,7 @@ def _delimited(path: Path, encoding: str, wanted: set[str], depth: int) -> _Tab:
         if separator != "\t" or '"' in header:
             raise
         table, *found = _framed(rows(quoting=csv.QUOTE_NONE), wanted, depth)
-    headers = _unguarded(pd.Series(table.columns, dtype=str))
-    return _Tab(table.apply(_unguarded).set_axis(headers, axis=1), *found)
+    return _Tab(_throughout(_unguarded, table), *found)
 
 
 def _text(value: object) -> str:
@@ -411,10 +418,11 @@ def check_size(frame: pd.DataFrame, suffix: str) -> None:
 
 def write(frame: pd.DataFrame, path: Path | str | None) -> None:
     """Write a frame in the format of the path's suffix. With no path, CSV to standard output."""
+    to_csv = partial(pd.DataFrame.to_csv, index=False, lineterminator="\n")
     if path is None:
         sys.stdout.flush()
-        _write_delimited(frame, sys.stdout.buffer, ",", "utf-8")
-        sys.stdout.buffer.flush()
+        to_csv(_throughout(_guarded, frame), sys.stdout.buffer)
+        sys.stdout.flush()
         return
     path = check_destination(path)
     check_size(frame, path.suffix)
@@ -429,22 +437,9 @@ def write(frame: pd.DataFrame, path: Path | str | None) -> None:
                 finite.to_json(
                     draft, orient="records", lines=True, force_ascii=False, double_precision=15
                 )
-            case suffix:
-                # Without a byte-order mark, Excel garbles accents.
-                _write_delimited(frame, draft, "\t" if suffix == ".tsv" else ",", "utf-8-sig")
-
-
-def _write_delimited(
-    frame: pd.DataFrame, file: Path | IO[bytes], separator: str, encoding: str
-) -> None:
-    texts = frame.select_dtypes(exclude=["number", "bool"])
-    safe = frame.copy(deep=False)
-    for name, cells in texts.items():
-        safe[name] = _guarded(cells)
-    header = list(_guarded(pd.Series(frame.columns)))
-    safe.to_csv(
-        file, sep=separator, header=header, index=False, lineterminator="\n", encoding=encoding
-    )
+            case suffix:  # without a byte-order mark, Excel garbles accents
+                separator = "\t" if suffix == ".tsv" else ","
+                to_csv(_throughout(_guarded, frame), draft, sep=separator, encoding="utf-8-sig")
 
 
 def _write_workbook(frame: pd.DataFrame, path: Path) -> None:

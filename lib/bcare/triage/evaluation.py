@@ -18,8 +18,6 @@ from bcare.triage import ordering, reopening
 
 # With fewer wrong rows than these, or right ones, an interval is far too narrow, or a little.
 FEWEST, ENOUGH = 10, 30
-# Past this many rows times resamples, the intervals would take more than a few minutes.
-MOST_DRAWS = 200_000_000
 Names = str | Sequence[str]
 
 
@@ -60,17 +58,15 @@ def evaluate(
             raise UserError(
                 "A review's own order is measured: leave out --plot, --score, --against, --by."
             )
-        return _of_review(_outcome(data).sample(), draws, level, seed)
+        tell(data.notes())
+        return _of_review(data.weighted_rows(), draws, level, seed)
     ranked, is_known = _labelled(data, [] if names else ["risk"], reading)
     known, whole = ranked.take(np.flatnonzero(is_known)), len(is_known)
     if (rows := is_known.sum()) < whole:
         few = f"Only {rows:,} of {whole:,} rows have a gold label."
         tell([f"{few} The result holds for the whole file only if those were drawn at random."])
-    if not rivals and draws * rows > MOST_DRAWS:
-        raise UserError(f"For {rows:,} rows, --resamples may be {MOST_DRAWS // rows:,} at most.")
-    names = names or (
-        ["risk", "priority"] if "priority" in known.headers and not rivals else ["risk"]
-    )
+    own = ["risk", "priority"] if "priority" in known.headers and not rivals else ["risk"]
+    names = names or own
     risks = pd.DataFrame({name: _score(known, name) for name in [*names, *rivals]})
     errors = known.tidy["prediction"] != known.tidy["gold"]
     share, lines = ordering.budget_size(whole, budget) / whole, []
@@ -94,7 +90,8 @@ def evaluate(
         p = table["p_value"].sort_values()
         return table.assign(holm=(p * (p.count() - np.arange(len(p)))).cummax().clip(upper=1))
     if _fewest(errors) < ENOUGH:
-        tell([f"An interval needs {FEWEST} wrong and right rows, and is narrow under {ENOUGH}."])
+        few = f"With under {ENOUGH} wrong or right labelled rows, intervals run too narrow."
+        tell([f"{few} With under {FEWEST}, none is given."])
     table.attrs = {
         "unlabelled": int(whole - rows),
         "budget": share,
@@ -114,8 +111,8 @@ def learn(data: Any, *, out: str | Path | None = None, **reading: Any) -> error_
     if out and Path(out).suffix.lower() != ".json":
         raise UserError(f"Cannot write {out}: name a file that ends in .json.")
     if _is_review(data):
-        outcome = _outcome(data)
-        model, truth = outcome.model, outcome.truth
+        tell(data.notes())
+        model, truth = data.model, data.truth()
     else:
         given, _ = _labelled(data, [], reading)
         model, truth = given.model(), given.labels.indices(given.tidy["gold"])
@@ -131,13 +128,7 @@ def learn(data: Any, *, out: str | Path | None = None, **reading: Any) -> error_
 
 
 def _is_review(data: Any) -> bool:
-    return hasattr(type(data), "outcome")  # the package `review` lies above this one
-
-
-def _outcome(review: Any) -> Any:
-    outcome = review.outcome()
-    tell(outcome.notes)
-    return outcome
+    return hasattr(type(data), "weighted_rows")  # the package `review` lies above this one
 
 
 def _labelled(data: Any, needs: list[str], reading: Any) -> tuple[Predictions, pd.Series]:

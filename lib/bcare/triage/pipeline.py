@@ -77,23 +77,21 @@ def rank(
         ordering.priority(each, by)  # refuses a ranker that cannot serve
     notes = given.notes + (_check_probabilities(given) if by != "bcare" else [])
 
-    steps = _first_steps(given, verifier, rate_all, size, by)
+    steps = _first_steps(given, verifier, rate_all or bool(verifier), size, by)
     if second_verifier:
         count = ordering.budget_size(len(given.table), second_budget or "10%")
         steps.append((second_verifier, count))
     raters = [Verifier(name, given.labels, scale, prompt_style, max_calls) for name, _ in steps]
     if isinstance(by, error_model.ErrorModel):
-        coming = raters[0].scale if raters else ""
         names = [*given.verifiers, *(rater.rated_by for rater in raters)]
-        by.check(names, error_model.scale_of(given.evidence) or coming)
+        by.check(names, error_model.scale_of(given.evidence) or (raters[0].scale if raters else ""))
 
     def turns() -> Iterator[tuple[Verifier, np.ndarray]]:
         """Each verifier and its rows. The queue's edge is that of the evidence so far."""
         for rater, (_, rows) in zip(raters, steps, strict=True):
             if isinstance(rows, int):
-                rows = ordering.at_edge(
-                    ordering.results(given, size, by, seed)["place"], size, rows
-                )
+                places = ordering.results(given, size, by, seed)["place"]
+                rows = ordering.at_edge(places, size, rows)
             yield rater, rows
 
     tell(notes)
@@ -125,25 +123,25 @@ def _ranker(name: str) -> Ranker:
     return name
 
 
-def _first_steps(
-    given: Predictions, named: str, rate_all: bool, size: int, by: Ranker
-) -> list[Step]:
-    """The default verifier rates as few rows as the ranker allows. A named one rates them all.
+def _first_steps(given: Predictions, named: str, every: bool, size: int, by: Ranker) -> list[Step]:
+    """The default verifier rates as few rows as it can, unless it is to rate `every` one.
 
     If the confidence leaves many rows tied at the end of the shortlist, `SCREEN` goes first.
     """
     # A file that the default verifier rated in part may need more, as for a larger budget.
     is_open = given.evidence is None or adapters.DEFAULT in given.verifiers
-    if not (named or rate_all or (is_open and by != "entropy")):
+    if not (every or (is_open and by != "entropy")):
         return []
     saved = by if isinstance(by, error_model.ErrorModel) else None
     is_screens = saved and {name.partition(",")[0] for name in saved.verifiers} == {SCREEN}
     model = named or (SCREEN if is_screens else adapters.DEFAULT)
     needs_all = by == "bcare" or not given.others.empty or (saved and saved.format == 1)
-    if named or rate_all or needs_all:
+    if every or needs_all:
         return [(model, ~given.is_rated)]
     copies, _ = pd.factorize(given.copies())
-    doubt = pd.Series(_doubt(given)).groupby(copies).max()
+    is_predicted = given.predicted[:, None] == range(len(given.labels.names))
+    confidence = np.nansum(np.asarray(given.probabilities, dtype=float) * is_predicted, axis=1)
+    doubt = pd.Series(scores.rounded(1 - confidence)).groupby(copies).max()
     listed = doubt[ordering.shortlist(doubt, size)]
     is_due = np.isin(copies, listed.index) & ~given.is_rated
     if given.evidence is not None and not any(spaced(given.tidy["text"][is_due])):
@@ -155,21 +153,11 @@ def _first_steps(
     return [(model, is_due)]
 
 
-def _doubt(given: Predictions) -> np.ndarray:
-    """One minus the classifier's probability of its prediction, or 1 if it gives none."""
-    own = np.asarray(given.probabilities, dtype=float) * _is_predicted(given)
-    return scores.rounded(1 - np.nansum(own, axis=1))
-
-
-def _is_predicted(given: Predictions) -> np.ndarray:
-    return np.asarray(given.predicted[:, None] == range(len(given.labels.names)))
-
-
 def _against_top(given: Predictions, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For the rows that have both: which label is predicted, and which have the highest value."""
     is_known = (given.predicted >= 0) & ~np.isnan(values).any(axis=1)
     is_top = values == values.max(axis=1, keepdims=True)
-    return _is_predicted(given)[is_known].astype(int), is_top[is_known]
+    return np.eye(len(given.labels.names))[given.predicted[is_known]], is_top[is_known]
 
 
 def _asked(given: Predictions, is_sent: np.ndarray) -> tuple[pd.Series, pd.Series]:

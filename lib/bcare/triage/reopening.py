@@ -49,11 +49,9 @@ def read(data: Any, needs: Collection[str] = ("risk",), **options: Any) -> Predi
         suggested=given.labels.recognise(cells["suggested"]),
     )
     is_stale = ((risk - ordering.risk(given)).abs() > 0.02) & (given.predicted >= 0)
-    if is_stale.any():
-        stale = f"the risk does not follow from the evidence and the column {predictions!r}"
-        if {*RESULTS} <= {*headers}:
-            tables.refuse(cells["risk"], is_stale, f"{stale}, so use --prediction, or rank again")
-        given.notes.append(f"In {is_stale.sum():,} of the rows, {stale}.")
+    if {*RESULTS} <= {*headers}:  # so the risk is not a score of the user's own
+        cure = f"it is not the risk of {predictions!r}, so use --prediction, or rank again"
+        tables.refuse(cells["risk"], is_stale, cure)
     if not given.others.empty:
         given.notes.append(f"Only the first column of predictions, {predictions!r}, is used.")
     return replace(given, tidy=tidy).take(order)
