@@ -176,7 +176,7 @@ def test_an_error_model_refuses_another_verifier_or_scale_before_any_call(rated,
     with MockServer() as server, pytest.raises(UserError, match="verifier compact, not mock"):
         bcare.rank(rated.drop(columns=EVIDENCE), ranker=model, verifier=server.model)
     assert not server.bodies
-    with pytest.raises(UserError, match="continuous evidence, and this is ordinal"):
+    with pytest.raises(UserError, match="--scale continuous, not ordinal"):
         bcare.rank(rated.round(), ranker=model)
 
 

@@ -431,34 +431,3 @@ def _columns_taken(table: pd.DataFrame, headers: Headers, labels: LabelSet) -> l
             f"to 1, or evidence_<label>, p_<label> or logit_<label> for {labels}."
         )
     return notes
-
-
-# Old names, until their users have moved.
-class Layout(dict):
-    def __init__(self, labels=(), predictions=(), **more):
-        given = {"labels": labels, "prediction": predictions} | more
-        super().__init__({name: x for name, x in given.items() if x})
-
-    @staticmethod
-    def parse(**options):
-        (layout := Layout()).clear()
-        layout.update({name: x for name, x in options.items() if x != "utf-8"})
-        return layout
-
-
-def opened(data, options, caller):
-    check_options(options, caller)
-    return data, options
-
-
-_read, _read_rated = read, read_rated
-
-
-def read(data, needs=("prediction",), evidence=None, needs_prediction=True, **options):
-    if isinstance(needs, Layout):
-        return _read(data, evidence or (), **needs)
-    return _read(data, needs, evidence, **options)
-
-
-def read_rated(source, layout=None, **options):
-    return _read_rated(source, **(layout or options))

@@ -22,8 +22,6 @@ def read(data: Any, needs: Collection[str] = ("risk",), **options: Any) -> Predi
     stands in for a missing `priority`, and then `headers` has none. Unless it is in `needs`, a
     table that lacks it is read as it stands.
     """
-    if isinstance(needs, prediction_file.Layout):
-        needs, options = ["risk"], needs
     given = prediction_file.read(data, ["prediction", *needs], **options)
     table, headers, predictions = given.table, given.headers, given.headers["prediction"]
     suffix = f"_{predictions}" if f"risk_{predictions}" in table else ""
