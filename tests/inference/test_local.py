@@ -212,6 +212,9 @@ def test_other_architectures_load_from_a_folder(config, tokenizer, tmp_path):
         for after in ("\nWhich label fits?", "\nAnd which is the best label?", "")
     ]
     replies = ask(model, [Score(each, OPTIONS[:1]) for each in asked])
+    # Alone, all but the last token of a prompt is the shared opening, here longer than the window.
+    asked.append(prompt(LONG + LONG))
+    replies += ask(model, [Score(asked[-1], OPTIONS[:1])])
     answer = tokenizer(" " + OPTIONS[0]).input_ids
     for each, reply in zip(asked, replies, strict=True):
         expected = token_by_token(model, plain_ids(model, each), answer)
