@@ -92,6 +92,7 @@ def totals(
     cells = groups + size * ~sample.below
 
     def count(flags: Flags | slice) -> audit.Counts:
+        """Shape (2, groups): among the rows that were not picked, and among those that were."""
         return np.bincount(cells[flags], minlength=2 * size).reshape(2, size)
 
     hit, usable = np.asarray(hit) & sample.answered, sample.reached & sample.answered

@@ -17,7 +17,7 @@ from playwright.sync_api import expect, sync_playwright
 from scipy.stats import hypergeom
 
 import bcare
-from bcare import audit, paths
+from bcare import audit, estimates, paths
 from bcare.commands import cli
 from bcare.errors import UserError
 from bcare.files.labels import STANCES
@@ -38,7 +38,6 @@ def review(size=400, riskiest=60, audited=50, rate=0.3):
     gold = np.take(LABELS, (predicted + (generator.random(size) < priority)) % 4)
     rows = audit.draw(size, riskiest, audited).assign(
         prediction=np.take(LABELS, predicted),
-        suggested=np.take(LABELS, predicted),
         priority=priority,
         gold=gold,
         target=generator.choice(["x", "y"], size),
@@ -88,15 +87,14 @@ def test_group_shares_are_unbiased_and_covered():
     is_said = is_gold ^ (generator.random(1800) < 0.15) | (group == 2) & (
         generator.random(1800) < 0.3
     )
-    rows = pd.DataFrame({"prediction": np.where(is_said, "a", "b"), "suggested": "", "priority": 0})
+    rows = pd.DataFrame({"prediction": np.where(is_said, "a", "b"), "priority": 0})
     rows = rows.assign(gold=np.where(is_gold, "a", "b"), group=group.astype(str))
     # Each review is a set of groups in one large file, so that all take one call.
-    drawn = [
-        rows.join(audit.draw(1800, 100, 300, seed)).assign(seed=seed) for seed in range(repeats)
-    ]
-    rows = pd.concat(drawn, ignore_index=True).assign(reached=lambda x: x["item"] > 0)
+    drawn = pd.concat(audit.draw(1800, 100, 300, seed) for seed in range(repeats))
+    rows = rows.loc[drawn.index].reset_index(drop=True).join(drawn.reset_index(drop=True))
+    rows["reached"] = rows["item"] > 0
     rows["decision"] = rows["gold"].where(rows["reached"], "")
-    rows["key"] = 3 * rows["seed"] + np.tile(group, repeats)
+    rows["key"] = 3 * (rows.index // 1800) + np.tile(group, repeats)
     shares = report.make(rows, ["a", "b"], by="key").shares.query("by == 'key' and label == 'a'")
     low, guess, high = (
         shares[x].to_numpy().reshape(repeats, 3) for x in ("low", "estimate", "high")
@@ -455,10 +453,13 @@ def test_the_errors_left_in_likeliest_are_covered(stop):
     for seed in range(100):
         drawn = audit.draw(size, 100, 100, seed)
         is_decided = drawn["item"].between(1, 200 * stop)
-        rows = drawn.assign(decision=np.where(is_decided, np.take(STANCES, gold), ""), priority=0)
-        rows["prediction"] = np.take(STANCES, predicted)
         chances = model.chances(np.where(is_decided & (drawn["stratum"] == "riskiest"), gold, -1))
-        found = report.make(rows, STANCES, chances=chances).likeliest
+        rows = pd.DataFrame({"prediction": predicted})
+        rows["corrected"] = np.where(is_decided, gold, predicted)
+        reached = estimates.reached(drawn["item"], is_decided)
+        sample = estimates.Sample(np.arange(size) >= 100, reached, is_decided.to_numpy())
+        guess, doubt = chances.argmax(axis=1), 1 - chances.max(axis=1)
+        found = report._likeliest(rows, sample, guess, doubt, 0.95)
         truth = (chances.argmax(axis=1) != gold)[~is_decided].sum()
         covered.append(found.low <= truth <= found.high)
         misses.append(found.estimate - truth)
@@ -528,6 +529,10 @@ def test_a_file_with_decisions_claims_no_sample(ranked, run):
 @pytest.mark.slow
 def test_a_sheet_or_a_frame_is_no_review(ranked, finished, run):
     assert "--decisions" in run("report", finished.folder / "queue.csv", status=2).err
+    with pytest.raises(UserError, match="name of a review's folder"):
+        bcare.report(finished, decisions="more.csv")
+    with pytest.raises(UserError, match="leave out --labels"):
+        bcare.report(finished.folder, labels="A,B")
     with pytest.raises(UserError, match=r"bcare\.queue"):
         bcare.report(ranked)
 

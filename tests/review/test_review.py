@@ -151,6 +151,12 @@ def test_a_review_not_begun_is_kept_unless_it_is_open_or_fresh(review, ranked, t
 
 
 @pytest.mark.slow
+def test_a_review_that_replaces_another_takes_the_audit_from_its_own_budget(review, ranked):
+    new = queue(ranked, review.folder, audit=0.75)
+    assert (new.budget, new.audited, len(new.items)) == (12, 9, 12)
+
+
+@pytest.mark.slow
 def test_a_namesake_in_the_folder_is_left_alone(ranked, tmp_path):
     for name in ("design.csv", "rows.parquet"):
         (tmp_path / name).write_text("mine")

@@ -133,6 +133,7 @@ class Design:
         """A plan whose audit has its size besides the picks, and whose items have their turns."""
         drawn = plan.assign(group=self.groups).sort_values("audit")
         counts = drawn["pick"] == 0
+        # Each group's first rows are needed for its minimum. The earliest others fill the audit.
         is_needed = counts.groupby(drawn["group"]).cumsum() - counts < self.minimum
         is_early = (counts & ~is_needed).cumsum() <= self.audited - (counts & is_needed).sum()
         is_audited = plan["is_audited"].mask(may_change, is_early | is_needed)
@@ -209,6 +210,7 @@ class Design:
         held = plan["pick"][is_open].groupby(plan["number"]).first()
         offered = plan["number"].where(is_open | (plan["pick"] == 0), 0).to_numpy()
         offered = offered[np.argsort(-risk, kind="stable")]
+        # The riskiest items fill the open turns, and a newcomer takes that of a dropped pick.
         chosen = held.reindex(pd.unique(offered[offered > 0])[: len(held)])
         chosen[chosen.isna()] = np.sort(held[~held.index.isin(chosen.index)])
         pick = plan["number"].map(chosen).fillna(plan["pick"].mask(is_open, 0)).astype(int)

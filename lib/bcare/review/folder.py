@@ -73,6 +73,8 @@ def queue(
         ranked = reopening.read(ranked, **reading)
         if ranked.frame is None:  # `bcare.rank` has told a frame's
             typed.tell(ranked.notes)
+    if "decision" in map(tables.key, ranked.table):
+        typed.tell(["The ranked file's own decision column is no part of this review."])
     encoding = reading.get("encoding", "utf-8")
     sources = [x if isinstance(x, Review) else Review(x, (), encoding) for x in _several(carry)]
     store, rows = Store(folder), storage.stored(ranked)
@@ -211,6 +213,7 @@ def _known(sources: Sequence["Review"], ranked: Predictions, rows: pd.DataFrame)
             raise UserError(f"{each.folder} has the labels {each.labels}: give the same ones.")
         said, found = each.said(), dict(each._store.carried())
         found |= {own: said[x] for x, own in each.entries["key"].items() if own and x in said}
+        # A review of format 1 or 2 has other keys for the same rows.
         older = zip(rows["key"], storage.exact_keys(rows), strict=True)
         known |= {own: found[old] for own, old in older if old in found} | found
     return known
@@ -234,6 +237,7 @@ def _drawn(
         raise UserError("--minimum needs --by, the column whose groups it is for.")
     if new["by"] and "minimum" not in asked:
         new["minimum"] = min(30, 3 * audited // (4 * len(set(_groups(rows, new["by"])))))
+    # A review of the same rows with as many picks is continued, and only its audit grows.
     earlier = [
         each
         for each in sources
@@ -296,7 +300,7 @@ class Review:
         self.labels = LabelSet(tuple(found["labels"]), found["meanings"], found["codes"])
         self.size, self.budget, self.audited = found["rows"], found["budget"], found["audited"]
         self.id, self.reviewers, self.learns = found["review"], found["reviewers"], found["learns"]
-        self.reviewer = self.named(reviewer)
+        self.reviewer, self._team = self.named(reviewer), self.reviewers or [""]
         self.listeners: list[Callable[[], object]] = []
 
     @classmethod
@@ -381,10 +385,10 @@ class Review:
 
     def dealt(self) -> dict[int, list[str]]:
         """Each item of the queue, in its order, with the one or two reviewers that it goes to."""
-        turns, names = drawing.queued(self._store.plan()), self.reviewers or [""]
+        turns = drawing.queued(self._store.plan())
         first, second = self._design.holder(turns), self._design.second(turns)
         hands = zip(turns.index, first, second, strict=True)
-        return {item: [names[each] for each in hand if each >= 0] for item, *hand in hands}
+        return {item: [self._team[each] for each in hand if each >= 0] for item, *hand in hands}
 
     def waiting(self, reviewer: str = "") -> list[int]:
         """The items that this reviewer has yet to decide, in order; or that nobody has decided."""
@@ -417,7 +421,7 @@ class Review:
         if (decision := decisions.meaning(str(label), self.labels)) is None:
             raise UserError(f"{label!r} is no decision: {decisions.cure(self.labels)}.")
         with self._store.lock:
-            review = self._store.manifest()["review"]
+            review = self._store.manifest()["review"]  # refused if another has taken the folder
             logged = "" if replacing is None else self.logged(person).get(item, "")
             if logged not in (replacing or "", decision):
                 raise UserError(f"Another window has made item {item} {logged}, which stands.")
@@ -508,12 +512,12 @@ class Review:
         with self._store.lock:
             plan, said = self._store.plan(), self.said()
             ends = self._progress(plan, said)
-            names = self.reviewers or [""]
-            asked = np.isin(names, ["", *(names if reviewers is None else reviewers)])
+            asked = True if reviewers is None else np.isin(self._team, ["", *reviewers])
             team = np.flatnonzero(asked & (ends > 0) & (ends < math.inf)).tolist()
             if not (self.learns and team):
                 return 0
             wrong = self.model.against(self._chances(self._design.sample(plan, ends)["picked"]))
+            # A prediction that is no label stays ahead of any probability.
             risk = np.where(self._rows["priority"] == math.inf, 2, wrong)
             new = self._design.again(plan, risk, ends, team, said)
             if new["pick"].equals(plan["pick"]):
@@ -529,45 +533,42 @@ class Review:
         own = rows.assign(item=items, decision="")[list(sheets.COLUMNS)]
         return own.assign(**shown | marks | {"review": self.id})
 
-    def _put(self, name: str, table: pd.DataFrame) -> Path:
-        return self._store.put(name, table, partial(sheets.write, table, self.labels))
-
     def write_sheets(self) -> list[Path]:
         """Bring `design.csv` and the sheets of waiting items up to date; return the workbooks."""
         with self._store.lock:
             rows = self._rows[["id", "target"]].join(self._design.described(self._store.plan()))
-            self._put("design.csv", rows.set_axis(rows.index + 1).reset_index(names="rank"))
+            self._store.put("design.csv", rows.set_axis(rows.index + 1).reset_index(names="rank"))
             found = []
-            for name in self.reviewers or [""]:
+            for name in self._team:
                 if items := self.waiting(name):
                     stem = f"queue-{name}" if name else "queue"
                     table = self._sheet(items, reviewer=name)
-                    self._put(f"{stem}.csv", table)
-                    found.append(self._put(f"{stem}.xlsx", table))
+                    self._store.put(f"{stem}.csv", table)
+                    found.append(self._store.put(f"{stem}.xlsx", table))
         return found
 
     def for_label_studio(self) -> Path:
         """Write the undecided items as Label Studio's tasks, and return their folder."""
         with self._store.lock:
             table = self._sheet(self.waiting())
-            self._put("label-studio/config.xml", table)
-            return self._put("label-studio/tasks.json", table).parent
+            self._store.put("label-studio/config.xml", table)
+            return self._store.put("label-studio/tasks.json", table).parent
 
     def notes(self) -> list[str]:
         """What was read and left, and where to settle the disputes, whose sheet this writes."""
         said, files = self.said(), self._files().values()
-        stand = [each for own in said.values() for each in own]
-        read = [x for x in ("the log", storage.CARRIED) if any(y.place == x for y in stand)]
+        read = list(filter(self._store.has, [storage.LOG, storage.CARRIED]))
         read += [place for file in files for place in file.read]
         origin = f"Read: {'; '.join(read)}" if read else "Name a sheet elsewhere with --decisions"
         notes = [f"Items decided: {len(said):,} of {len({*self.dealt(), *said}):,}. {origin}."]
         notes += [f"Seen and left: {place}." for file in files for place in file.left]
-        labels = {(x.item, x.label) for x in stand}
-        if old := [
-            x for x in self._made() if x.label != UNSURE and (x.item, x.label) not in labels
-        ]:
-            listed = ", ".join(f"item {x.item} in {x.place}" for x in old[:20])
-            notes.append(f"Labels that the same person's later one replaced: {listed}.")
+        replaced = [
+            f"item {old.item} in {old.place}"
+            for old in self._made()
+            if old.label not in [UNSURE, *(each.label for each in said[old.item])]
+        ]
+        if replaced:
+            notes.append(f"Labels that their maker later replaced: {', '.join(replaced[:20])}.")
         if items := decisions.disputed(said):
             told = [
                 "; ".join(f"{x.label} from {x.person or x.place}" for x in said[item])
@@ -576,7 +577,7 @@ class Review:
             where = "a copy of this folder that can be written to"
             with contextlib.suppress(OSError), self._store.lock:
                 table = self._sheet(items, said=told, reviewer="")
-                where = f"the decision column of {self._put('disputed.xlsx', table)}"
+                where = f"the decision column of {self._store.put('disputed.xlsx', table)}"
             notes.append(f"Items with two labels: {len(items):,}. Settle them in {where}.")
         return notes
 

@@ -18,7 +18,6 @@ import pandas as pd
 from bcare import paths
 from bcare.errors import UserError
 from bcare.files import tables
-from bcare.files.labels import LabelSet
 from bcare.review import decisions
 from bcare.review.decisions import Decision
 
@@ -38,9 +37,9 @@ _LABEL_STUDIO = """<View>
 """
 
 
-def write(table: pd.DataFrame, labels: LabelSet, path: Path) -> None:
+def write(table: pd.DataFrame, labels: list[str], meanings: Mapping[str, str], path: Path) -> None:
     """Write a sheet in the form that the file's ending asks for."""
-    choices = {name: labels.meanings.get(name, "") for name in labels.names} | {"?": "unsure"}
+    choices = {name: meanings.get(name, "") for name in labels} | {"?": "unsure"}
     if path.suffix == ".json":
         tasks = [{"data": x} for x in table[["review", *COLUMNS[:3]]].to_dict("records")]
         paths.replace(path, json.dumps(tasks, indent=1) + "\n")

@@ -7,7 +7,7 @@ import contextlib
 import hashlib
 import itertools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from bcare import paths, versioned
 from bcare.errors import UserError
 from bcare.files import tables
 from bcare.files.prediction_file import Predictions
+from bcare.review import sheets
 from bcare.review.decisions import Decision
 from bcare.review.drawing import ROLES
 
@@ -173,7 +174,7 @@ class Store:
             return self.review.encode() in (folder / MANIFEST).read_bytes()
         return folder.name[0] != "."
 
-    def put(self, name: str, table: pd.DataFrame, write: Callable[[Path], object]) -> Path:
+    def put(self, name: str, table: pd.DataFrame) -> Path:
         """Write a table for people under its name, or the next that nobody has changed or opened.
 
         A file that holds that table already is left alone.
@@ -189,7 +190,7 @@ class Store:
                 break
             name = f"{stem}.{number}.{suffix}"
         with paths.draft_folder(path.parent) as drafts:
-            write(drafts / path.name)
+            sheets.write(table, manifest["labels"], manifest["meanings"], drafts / path.name)
             (drafts / path.name).replace(path)
         self.update(
             files=manifest["files"] | {name: paths.checksum(path)},
@@ -224,8 +225,6 @@ class Store:
 
 def stored(ranked: Predictions) -> pd.DataFrame:
     """All that a review keeps of each row."""
-    if "priority" not in ranked.tidy:
-        raise UserError("A review needs a ranked file: make one with `bcare rank`.")
     if "text" not in ranked.headers:
         raise UserError(
             f"There is no 'text' column to review, only {tables.listed(list(ranked.table))}: "
