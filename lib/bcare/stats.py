@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from bcare import metrics
@@ -64,9 +63,9 @@ def bootstrap(
     """
     if resamples < 0:
         raise UserError(f"resamples must not be negative, but is {resamples}.")
-    stratum, _ = pd.factorize(np.broadcast_to(strata, rows))
-    order, sizes = np.argsort(stratum, kind="stable"), np.bincount(stratum)
-    starts = np.cumsum(sizes) - sizes
+    strata = np.broadcast_to(strata, rows)
+    _, stratum, sizes = np.unique(strata, return_inverse=True, return_counts=True)
+    order, starts = np.argsort(stratum, kind="stable"), np.cumsum(sizes) - sizes
     generator, block = np.random.default_rng(seed), max(1, _CELLS // max(rows, 1))
     found = [statistic(np.ones((rows, 1), np.float32))]
     for done in range(0, resamples, block):
