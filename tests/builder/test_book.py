@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import nbformat
 import pandas as pd
@@ -152,6 +153,7 @@ def test_a_broken_link_fails_the_build(small_book, capsys):
         (["-p", "budgt", "0.1"], "no parameter 'budgt': did you mean 'budget'?"),
         (["-p", "budget", "lots"], "budget must be a share"),
         (["--profile", "lve"], "no profile 'lve'"),
+        (["--profile", "book/lab_opening.txt"], "must be YAML, with lines `name: value`"),
         (["--profile", "notebooks/only.ipynb"], "no parameter 'cells'"),
     ],
 )
@@ -162,7 +164,8 @@ def test_a_mistake_is_one_line_before_anything_runs(small_book, capsys, argument
     assert message in line
 
 
-def test_a_site_that_someone_added_to_is_kept(small_book, monkeypatch, capsys):
+@pytest.fixture
+def no_rendering(monkeypatch):
     def render(staging):
         paths.replace(staging / "site" / "index.html", "ours")
         return staging / "site"
@@ -170,6 +173,21 @@ def test_a_site_that_someone_added_to_is_kept(small_book, monkeypatch, capsys):
     monkeypatch.setattr(book, "_render", render)
     monkeypatch.setattr(edition, "slides", lambda chapters: "")
     monkeypatch.setattr(book.pages, "_costs", str)
+
+
+def test_a_chapter_that_is_not_run_shows_no_folder_or_widget(small_book, no_rendering, monkeypatch):
+    monkeypatch.setattr(running, "execute_all", list)
+    cell = new_code_cell(f"file = '{Path.cwd()}/mine.csv'", metadata={"tags": ["parameters"]})
+    saved = new_notebook(cells=[cell], metadata={"widgets": {"state": "a private text"}})
+    nbformat.write(saved, "notebooks/only.ipynb")
+    assert main(["book"]) == 0
+    staging = small_book.with_name(".staging")
+    assert "| mine.csv " in (staging / "book/generated/parameters.txt").read_text()
+    page = (staging / "notebooks/only.ipynb").read_text()
+    assert "file = 'mine.csv'" in page and "private" not in page
+
+
+def test_a_site_that_someone_added_to_is_kept(small_book, no_rendering, capsys):
     for _ in range(2):
         assert main(["book"]) == 0
     assert "kept" not in capsys.readouterr().err

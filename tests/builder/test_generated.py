@@ -9,7 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 from nbformat.v4 import new_code_cell, new_notebook, new_output
 
-from bcare import metrics, paths
+from bcare import metrics
 from bcare.builder import pages
 from bcare.chapter import explorer, parameters
 from bcare.chapter.notebook import Claim
@@ -65,7 +65,7 @@ def test_the_scorecard_opens_with_the_short_claims_and_splits_the_rest(one_table
         claim("Other", "B-CARE", "big", "inconclusive"),
         claim("Theirs", "CUE", "answers", "holds"),
     ]
-    parts = pages.without_running([], claims)
+    parts = pages.without_running({}, claims)
     assert cells(parts["glance"]) == [["Short", "holds (small) does not hold (big)"]]
     assert cells(parts["scorecard"]) == [
         ["Long The paper: a | b", "holds 0.1 9 rows", "does not hold 0.1 9 rows"],
@@ -82,7 +82,6 @@ def test_a_prose_page_can_quote_a_cell_whether_or_not_it_ran(one_table, tmp_path
         new_code_cell(outputs=[said], metadata={"tags": ["quote-ran"]}),
         new_code_cell(metadata={"tags": ["quote-skipped"]}),
     ]
-    chapter = paths.HOME / "notebooks" / "00_quickstart.ipynb"
-    pages.write(tmp_path, {chapter: new_notebook(cells=quoted)}, {})
+    pages.write(tmp_path, {tmp_path / "07_y.ipynb": new_notebook(cells=quoted)}, {})
     assert (tmp_path / "ran.txt").read_text() == "See [this](../notebooks/04_x.ipynb).\n"
     assert (tmp_path / "skipped.txt").read_text() == "\n"

@@ -162,8 +162,7 @@ def test_a_students_scorecard_has_the_sites_verdicts():
             [x[name] for name in ("statement", "verifier", "verdict", "glance")] for x in claims
         ]
 
-    chapters = {path: nbformat.read(path, 4) for path in edition.chapters(HTML / "_sources")}
-    built = pages.gathered(chapters, CLAIMS_KEY)
+    built = pages.gathered(edition.read(HTML / "_sources"), CLAIMS_KEY)
     shipped = json.loads(edition.CLAIMS.read_bytes())
     assert verdicts(shipped) == verdicts(built), "run `bcare record --summaries`"
 

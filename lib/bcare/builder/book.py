@@ -47,12 +47,10 @@ def read_profile(profile: str) -> dict[str, Any]:
     if not path.is_file():
         raise UserError(f"There is no profile {profile!r}: name a file, or {', '.join(shipped)}.")
     try:
-        values = yaml.safe_load(path.read_bytes()) or {}
-    except yaml.YAMLError as error:
-        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}.") from error
-    if not isinstance(values, dict):
-        raise UserError(f"{path} must have a line `name: value` for each parameter.")
-    return values
+        return {**(yaml.safe_load(path.read_bytes()) or {})}
+    except (yaml.YAMLError, TypeError) as error:
+        reason = " ".join(str(error).split())
+        raise UserError(f"{path} must be YAML, with lines `name: value`: {reason}.") from error
 
 
 def plan(book: Path, given: Mapping[str, Any]) -> dict[Path, dict[str, Any]]:
@@ -74,37 +72,37 @@ def build(
     GitHub, as "owner/name", each chapter has buttons that open `out/launch` in Binder and Colab.
     """
     book, staging, html = home(), out / ".staging", out / "html"
-    planned = plan(book, given)
-    check_names(only, [path.stem for path in planned], "chapter")
-    if (html / _LISTING).is_file() and (html / _LISTING).read_text() == _listing(html):
-        shutil.rmtree(html)
-    elif html.exists():
-        paths.keep(html)
+    planned = {path.stem: values for path, values in plan(book, given).items()}
+    check_names(only, planned, "chapter")
+    _clear(html)
     shutil.rmtree(staging, ignore_errors=True)
     for folder in filter(Path.is_dir, (book / name for name in ("book", "docs", "notebooks"))):
         unwanted = shutil.ignore_patterns(".*", "*.kept-*")
         shutil.copytree(folder, staging / folder.name, ignore=unwanted)
     shutil.copy(book / "_toc.yml", staging)
     config = yaml.safe_load((book / "_config.yml").read_bytes())
+    sphinx = config["sphinx"]["config"]
     if any(own.is_file(x) for values in planned.values() for x in values.get("datasets", ())):
         _for_own_data(staging)
-        config["sphinx"]["config"]["suppress_warnings"] = ["myst.xref_missing"]
+        sphinx["suppress_warnings"] = ["myst.xref_missing"]
     if repository:
-        config["sphinx"]["config"]["html_theme_options"] |= _launcher(out / "launch", repository)
+        sphinx["html_theme_options"] |= _launcher(out / "launch", repository)
     paths.replace(staging / "_config.yml", yaml.safe_dump(config))
 
-    staged = {path: planned[book / "notebooks" / path.name] for path in edition.chapters(staging)}
-    running.execute_all([(x, x, staged[x]) for x in staged if not only or x.stem in only])
+    chosen = [path for path in edition.chapters(staging) if path.stem in (only or planned)]
+    running.execute_all([(path, path, planned[path.stem]) for path in chosen])
+
     named = [x for values in planned.values() for x in parameters.items(values)]
     private = {Path.cwd(), Path.home(), *(Path(x).expanduser().resolve().parent for x in named)}
-    chapters = {path: _without_folders(nbformat.read(path, 4), private) for path in staged}
+    chapters = _without_folders(edition.read(staging), private)
     generated = staging / "book" / "generated"
     pages.write(generated, chapters, _without_folders(dict(given), private))
     paths.replace(generated / "source.txt", _source(generated))
-    slides = edition.slides(chapters[path] for path in chapters if path.stem in LAB)
+    slides = edition.slides(chapters[path] for path in chosen if path.stem in LAB)
     for path, notebook in chapters.items():
         pages.for_site(notebook)
         nbformat.write(notebook, path)
+
     site = _render(staging)
     paths.replace(site / "slides.html", slides)
     paths.replace(site / _LISTING, _listing(site))
@@ -112,7 +110,7 @@ def build(
 
 
 def _without_folders(value: Any, folders: Collection[Path]) -> Any:
-    """A notebook, or any other JSON value, in which no path starts with one of these folders."""
+    """Notebooks or parameters in which no path starts with one of these folders."""
     if isinstance(value, dict):
         return type(value)({key: _without_folders(x, folders) for key, x in value.items()})
     if isinstance(value, list):
@@ -128,10 +126,17 @@ def _listing(folder: Path) -> str:
     return json.dumps({str(x.relative_to(folder)): paths.checksum(x) for x in sorted(files)})
 
 
+def _clear(html: Path) -> None:
+    """Delete an earlier site if it is just as it was built, and keep anything else."""
+    if (html / _LISTING).is_file() and (html / _LISTING).read_text() == _listing(html):
+        shutil.rmtree(html)
+    elif html.exists():
+        paths.keep(html)
+
+
 def _for_own_data(staging: Path) -> None:
     """Cut a staged book down to what applies to a user's datasets."""
-    for path in edition.chapters(staging):
-        notebook = nbformat.read(path, as_version=4)
+    for path, notebook in edition.read(staging).items():
         if any(APPLIES in tags(cell) for cell in notebook.cells):
             notebook.cells = [cell for cell in notebook.cells if OURS not in tags(cell)]
             nbformat.write(notebook, path)
@@ -195,10 +200,9 @@ def record_summaries() -> None:
     """Replace the shipped summaries and claims with fresh ones. A failure changes nothing."""
     shipped = table_store.SHIPPED / "summaries"
     with fresh_summaries(plan(paths.HOME, {})) as work:
-        chapters = {path: nbformat.read(path, 4) for path in edition.chapters(work)}
+        claims = pages.gathered(edition.read(work), CLAIMS_KEY)
         shutil.rmtree(shipped)
         shutil.copytree(work / "tables" / "summaries", shipped, ignore=shutil.ignore_patterns(".*"))
-    claims = pages.gathered(chapters, CLAIMS_KEY)
     paths.replace(edition.CLAIMS, json.dumps(claims, indent=1, ensure_ascii=False) + "\n")
 
 

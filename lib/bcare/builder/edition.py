@@ -41,6 +41,11 @@ def chapters(book: Path) -> list[Path]:
     return sorted(path for path in book.glob("notebooks/*.ipynb") if ".kept-" not in path.name)
 
 
+def read(book: Path) -> pages.Chapters:
+    """A book's notebooks, loaded."""
+    return {path: nbformat.read(path, as_version=4) for path in chapters(book)}
+
+
 def write(folder: Path, student: bool = False, archive: str = "") -> None:
     """Copy the pages and notebooks into `folder`.
 
@@ -48,15 +53,15 @@ def write(folder: Path, student: bool = False, archive: str = "") -> None:
     """
     if folder.resolve() == paths.HOME.resolve():
         raise UserError(f"{folder} is the book itself: name another folder for its copy.")
-    titles = {}
-    for path in chapters(paths.HOME):
-        notebook = exercises.for_students(path) if student else nbformat.read(path, as_version=4)
-        titles[path.name] = _title(notebook)
+    loaded = read(paths.HOME)
+    titles = {path.name: _title(notebook) for path, notebook in loaded.items()}
+    for path in loaded:
+        notebook = exercises.for_students(path) if student else loaded[path]
         if archive:
             notebook.cells.insert(0, new_code_cell(_INSTALL.format(archive=archive), id="install"))
         _save(notebook, folder / "notebooks" / path.name)
     if student:
-        _write_student_pages(folder)
+        _write_student_pages(folder, loaded)
     else:
         for path in (path for pattern in _FOR_EDITORS for path in paths.HOME.glob(pattern)):
             if path.is_file() and ".ipynb_checkpoints" not in path.parts:
@@ -89,9 +94,9 @@ def _save(notebook: NotebookNode, path: Path) -> None:
     paths.write(path, nbformat.writes(notebook) + "\n")
 
 
-def _write_student_pages(folder: Path) -> None:
+def _write_student_pages(folder: Path, loaded: pages.Chapters) -> None:
     """The pages that the chapters link to, with their tables filled in, and no teacher's guide."""
-    parts = pages.without_running(chapters(paths.HOME), json.loads(CLAIMS.read_bytes()))
+    parts = pages.without_running(loaded, json.loads(CLAIMS.read_bytes()))
 
     def filled(match: re.Match[str]) -> str:
         return parts.get(Path(match[2]).stem, "") if match[1] == "include" else ""

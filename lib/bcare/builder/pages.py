@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import pandas as pd
 from myst_parser.mdit_to_docutils.base import default_slugify
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell
+from tabulate import tabulate
 
 from bcare import paths
 from bcare.builder.study_plan import PLAN
@@ -26,6 +26,7 @@ TEMPLATES = Path(__file__).parent / "templates"
 # On the cell whose outputs open the page.
 ANSWER = "answer"
 _HIDING = {"hide-input", "hide-cell", "remove-input", "remove-cell"}
+Chapters = Mapping[Path, NotebookNode]
 Entry = dict[str, str]
 _JINJA = jinja2.Environment(
     loader=jinja2.FileSystemLoader(TEMPLATES), trim_blocks=True, keep_trailing_newline=True
@@ -82,7 +83,7 @@ def _outputs(cell: NotebookNode) -> list[NotebookNode]:
     return [each for each in cell.get("outputs", []) if "data" in each]
 
 
-def gathered(chapters: Mapping[Path, NotebookNode], key: str) -> list[Entry]:
+def gathered(chapters: Chapters, key: str) -> list[Entry]:
     """The findings or claims that executed notebooks left, each with its `chapter`."""
     return [
         entry | {"chapter": path.stem}
@@ -93,24 +94,24 @@ def gathered(chapters: Mapping[Path, NotebookNode], key: str) -> list[Entry]:
     ]
 
 
-def write(folder: Path, chapters: Mapping[Path, NotebookNode], given: Mapping[str, Any]) -> None:
+def write(folder: Path, chapters: Chapters, given: Mapping[str, Any]) -> None:
     """Write each part as a MyST file, whether or not its chapter was run."""
     parts = without_running(chapters, gathered(chapters, CLAIMS_KEY))
+    parts |= {"build": _build(chapters, given), "findings": ""}
     for path, notebook in chapters.items():
         found = gathered({path: notebook}, FINDINGS_KEY)
-        said = [f"{each['text']} See {_link(path, 'chapter ')}." for each in found]
-        parts[f"finding-{path.stem.partition('_')[0]}"] = " ".join(said)
+        said = "".join(f"{each['text']} See {_link(path, 'chapter ')}.\n\n" for each in found)
+        parts[f"finding-{path.stem[:2]}"] = said
+        parts["findings"] += said
         for cell in notebook.cells:
             for name in re.findall(r"\bquote-(\S+)", " ".join(tags(cell))):
                 quoted = [_quoted(each, folder / f"{name}.png") for each in _outputs(cell)]
                 parts[name] = "\n\n".join(quoted)
-    parts["findings"] = "\n\n".join(x for name, x in parts.items() if name.startswith("finding-"))
-    parts["build"] = _build(chapters, given)
     for name, text in parts.items():
         paths.replace(folder / f"{name}.txt", text + "\n")
 
 
-def _build(chapters: Mapping[Path, NotebookNode], given: Mapping[str, Any]) -> str:
+def _build(chapters: Chapters, given: Mapping[str, Any]) -> str:
     """The parameters of this build, and the seconds that each chapter took."""
     changed = ", ".join(f"`{name}` = {plain(value)}" for name, value in given.items())
     opening = f"It was built with {changed or 'every default'}."
@@ -124,17 +125,16 @@ def _build(chapters: Mapping[Path, NotebookNode], given: Mapping[str, Any]) -> s
     return f"{opening}\n\n{_markdown(timings, ['Chapter', 'Seconds'])}"
 
 
-def without_running(chapters: Iterable[Path], claims: list[Entry]) -> dict[str, str]:
+def without_running(chapters: Chapters, claims: list[Entry]) -> dict[str, str]:
     """The parts that need only the chapters' sources, their claims and the recorded tables."""
     scorecard: Any = _JINJA.get_template("scorecard.md.j2").module
     parts = {"glance": scorecard.opening(claims), "parameters": _parameters(chapters)}
     kinds = {"": "B-CARE", "_competent": "competent", "_cue": "CUE", "_ours": "ours"}
     for suffix, whose in kinds.items():
         parts[f"scorecard{suffix}"] = scorecard.table([x for x in claims if x["whose"] == whose])
-    rows = {
-        x.name: (f"`{x.name}`", f"{table_store.covered(x.name):,}", f"{x.rows:,}") for x in PLAN
-    }
-    parts["coverage"] = _markdown(rows.values(), ["Part", "Rows per dataset recorded", "Planned"])
+    planned = {part.name: part.rows for part in PLAN}
+    rows = [(f"`{x}`", f"{table_store.covered(x):,}", f"{planned[x]:,}") for x in planned]
+    parts["coverage"] = _markdown(rows, ["Part", "Rows per dataset recorded", "Planned"])
     return parts | {"tables": _costs()}
 
 
@@ -151,7 +151,7 @@ def _quoted(output: NotebookNode, picture: Path) -> str:
 
 
 def _markdown(rows: Iterable[Any], headings: list[str]) -> str:
-    return pd.DataFrame(rows, columns=headings).to_markdown(index=False, disable_numparse=True)
+    return tabulate(rows, headings, "pipe", disable_numparse=True)
 
 
 def _link(chapter: Path, word: str = "") -> str:
@@ -159,17 +159,17 @@ def _link(chapter: Path, word: str = "") -> str:
     return f"[{word}{number}](../notebooks/{chapter.name})"
 
 
-def _parameters(notebooks: Iterable[Path]) -> str:
+def _parameters(chapters: Chapters) -> str:
     """A row for each parameter's default and comment, with the chapters that share them."""
-    chapters: dict[tuple[str, str, str], list[str]] = {}
-    for path in notebooks:
-        source = parameters.cell(path)
+    sharing = defaultdict(list)
+    for path, notebook in chapters.items():
+        source = parameters.cell(notebook)
         comments = parameters.comments(source)
         for name, default in parameters.assigned(source).items():
             shown = ", ".join(map(str, default)) if isinstance(default, list) else default
-            key = (f"`{name}`", plain(shown) or "(empty)", plain(comments[name]))
-            chapters.setdefault(key, []).append(_link(path))
-    rows = sorted((*key, ", ".join(links)) for key, links in chapters.items())
+            key = (f"`{name}`", plain(shown) or "(empty)", plain(comments.get(name, "")))
+            sharing[key].append(_link(path))
+    rows = sorted((*key, ", ".join(links)) for key, links in sharing.items())
     return _markdown(rows, ["Parameter", "Default", "Meaning", "Chapters"])
 
 

@@ -19,7 +19,7 @@ from bcare.stance import baselines, evidence, risk_frames
 BUDGETS = np.arange(1, 101) / 100
 
 
-def queues(frame: pd.DataFrame, methods: Sequence[str], _: str = "") -> list[dict[str, Any]]:
+def queues(frame: pd.DataFrame, methods: Sequence[str]) -> list[dict[str, Any]]:
     """For each setting and verifier, the errors that each method catches at each of `BUDGETS`.
 
     A panel of fewer rows is a setting of its own. A setting with no error is left out, and so is a

@@ -1,14 +1,13 @@
 """What a chapter puts on its page and in its exports: sentences, tables, figures and claims."""
 
-import contextlib
 import io
 import json
 import math
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, astuple, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +17,8 @@ from IPython import get_ipython
 from IPython.display import HTML, Image, Markdown, display
 from matplotlib.text import Text
 
-from bcare import compare, paths, plots, stats, versioned
+from bcare import paths, plots, stats, versioned
 from bcare.chapter import parameters
-from bcare.errors import UserError
 from bcare.experiment import datasets, own, table_store
 from bcare.experiment.study import KEY, Study
 from bcare.files import tables
@@ -234,14 +232,13 @@ def claims(found: Sequence[Claim], source: str = "Verifier", whose: str = "B-CAR
 
     `whose` is "B-CARE", "competent", "CUE" or "ours": the scorecard has a table for each.
     """
-    entries = [asdict(x) | {"verifier": named(x.verifier), "whose": whose} for x in found]
+    found = [replace(each, verifier=named(each.verifier)) for each in found]
+    entries = [asdict(each) | {"whose": whose} for each in found]
     has_target = any(each.paper.startswith("Our") for each in found)
     against = "The paper, or our target" if has_target else "The paper"
-    rows = []
-    for x in found:
-        verdict = f"{x.verdict}: {x.direction}" if x.direction else x.verdict
-        rows.append([x.statement, x.paper, named(x.verifier), x.ours, verdict, x.rows])
-    frame = pd.DataFrame(rows, columns=["Claim", against, source, "Ours", "Verdict", "Rows"])
+    headings = ["Claim", against, source, "Ours", "Verdict", "Rows"]
+    frame = pd.DataFrame([astuple(x)[: len(headings)] for x in found], columns=headings)
+    frame["Verdict"] = [f"{x.verdict}: {x.direction}" if x.direction else x.verdict for x in found]
     display(_table(frame, frame, "claims"), metadata={CLAIMS_KEY: entries})
 
 
@@ -249,9 +246,7 @@ def extent(study: Study) -> str:
     """A sentence on how many of the datasets' rows the study covers."""
     rows, whole = study.rows()[KEY], len(study.but(limit="all").rows())
     covered = sum(key not in study.left_out for key in rows.itertuples(index=False))
-    names = listed(
-        plain(datasets.title(x)) if own.is_file(x) else datasets.title(x) for x in study.datasets
-    )
+    names = listed(plain(datasets.title(x)) for x in study.datasets)
     examples = f"{whole:,} {study.split} examples"
     if covered == whole:
         return f"These results cover all {examples} of {names}."
@@ -288,27 +283,3 @@ def provenance(study: Study, large: bool = False) -> None:
 def _made_by(spec: Mapping[str, Any]) -> str:
     stage = spec["stage"].replace("_", " ")
     return f"{stage} by {models.short_name(spec['model'])}" if "model" in spec else stage
-
-
-# How a chapter words a verdict on a difference, as in "the hybrid is clearly above both".
-STANDINGS = {
-    "holds": "clearly above",
-    "does not hold": "clearly below",
-    "inconclusive": "neither clearly above nor below",
-}
-
-
-def standing(verdict: str | stats.Interval) -> str:
-    """The `STANDINGS` words for a verdict, or for a difference."""
-    return STANDINGS[verdict if isinstance(verdict, str) else compare.verdict(verdict)]
-
-
-@contextlib.contextmanager
-def advising(parameter_of: Mapping[str, str]) -> Iterator[None]:
-    """Where a refusal advises one of these command-line flags, name the parameter for it too."""
-    try:
-        yield
-    except UserError as error:
-        named = [f"{name} for {flag}" for flag, name in parameter_of.items() if flag in str(error)]
-        hint = f" In this notebook, set the parameter {listed(named)}." if named else ""
-        raise UserError(f"{error}{hint}") from None

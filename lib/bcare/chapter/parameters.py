@@ -31,16 +31,15 @@ _ASSIGNED = re.compile(r"^(\w+) *= *[^=]", re.MULTILINE)
 _NAMES_MODELS = re.compile(r"(model|verifier|judge|encoder)s?$")
 
 
-def cell(notebook: Path) -> str:
-    """The code of a notebook's parameters cell."""
-    cells = json.loads(notebook.read_bytes())["cells"]
-    tagged = [x for x in cells if "parameters" in x["metadata"].get("tags", [])]
+def cell(notebook: Mapping[str, Any]) -> str:
+    """The code of a loaded notebook's parameters cell."""
+    tagged = [x for x in notebook["cells"] if "parameters" in x["metadata"].get("tags", [])]
     return "\n".join("".join(each["source"]) for each in tagged)
 
 
 def declared(notebook: Path) -> dict[str, Any]:
     """A notebook's parameters and their defaults."""
-    return assigned(cell(notebook))
+    return assigned(cell(json.loads(notebook.read_bytes())))
 
 
 def assigned(source: str) -> dict[str, Any]:
@@ -77,7 +76,7 @@ def typed(name: str, value: Any, default: Any) -> Any:
     return value
 
 
-def _literal(name: str, value: Any, kind: type) -> Any:
+def _literal(name: str, value: Any, kind: Any) -> Any:
     with contextlib.suppress(ValueError, SyntaxError):
         parsed = ast.literal_eval(str(value).capitalize())
         if kind is float and type(parsed) in (int, float):
