@@ -1,14 +1,14 @@
 """The two runs of the chapters besides the default book's. Each checks several things at once."""
 
-import copy
-
-import nbformat
 import pytest
-from nbformat.v4 import new_code_cell
+from IPython import InteractiveShell
+from IPython.utils.capture import capture_output
+from traitlets.config import Config
 
 from bcare import paths
 from bcare.builder import book, edition, running
 from bcare.chapter import exercises, parameters
+from bcare.experiment import table_store
 
 pytestmark = pytest.mark.full
 CHEAPER = {"resamples": 200, "repeats": 20, "label_draws": 2}
@@ -21,44 +21,48 @@ STAGES = {
 }
 
 
-def solved_with_each_cell_twice(path):
-    """A student's notebook, in which each exercise is first run blank and then solved."""
-    notebook, solutions = exercises.for_students(path), iter(exercises.solutions(path).values())
-    cells = []
-    for cell in notebook.cells:
-        cells.append(cell)
-        if cell.source.startswith(exercises.WORK):
-            solution = next(solutions)
-            cells += [new_code_cell(solution), new_code_cell(solution)]
-        elif cell.cell_type == "code" and "parameters" not in exercises.tags(cell):
-            cells.append(copy.deepcopy(cell) | {"id": f"{cell.id}-again"})
-    notebook.cells = cells
-    return nbformat.from_dict(notebook)
+@pytest.fixture
+def run():
+    """Runs a cell, and gives what it printed. With no new kernel, the libraries load only once."""
+    shell = InteractiveShell.instance(config=Config(HistoryManager={"enabled": False}))
+
+    def run(source):
+        with capture_output() as captured:
+            shell.run_cell(source, store_history=True).raise_error()
+        return captured.stdout
+
+    yield run
+    shell.cleanup()
+    InteractiveShell.clear_instance()
 
 
 @pytest.mark.parametrize("path", edition.chapters(paths.HOME), ids=lambda path: path.stem)
 def test_a_student_can_rerun_any_cell_with_another_budget_and_the_shipped_summaries(
-    path, tmp_path, monkeypatch
+    path, run, work, tmp_path, monkeypatch
 ):
-    """Every summary is computed anew, and must be shipped already and equal.
+    """Each exercise is first run blank and then solved, and every other cell is run twice.
 
-    So none is stale, and none depends on the budget, which thus needs no source file.
+    Every summary is computed anew, and must be shipped already and equal. So none is stale, and
+    none depends on the budget, which thus needs no source file.
     """
     monkeypatch.chdir(tmp_path)
-    notebook = solved_with_each_cell_twice(path)
-    nbformat.write(notebook, path.name)
-    summarising = "".join(cell.source for cell in notebook.cells if ".summary(" in cell.source)
+    monkeypatch.setenv(table_store.IGNORE_SHIPPED, "summaries")
+    cells = exercises.for_students(path).cells
+    first, *code = [cell.source for cell in cells if cell.cell_type == "code"]
+    summarising = "".join(source for source in code if ".summary(" in source)
     given = {"budget": 0.1} | {x: value for x, value in CHEAPER.items() if x not in summarising}
-    given = {name: given[name] for name in given if name in parameters.declared(path)}
-    with book.fresh_summaries({tmp_path / path.name: given}) as work:
-        cells = nbformat.read(work / "notebooks" / path.name, as_version=4).cells
-        verdicts = [
-            "".join(x.text for x in cell.outputs)
-            for cell in cells
-            if cell.source.startswith("check(")
-        ]
-        assert verdicts == ["Correct.\n"] * 2 * len(exercises.solutions(path))
-        book.check_summaries(work)
+    run(first + "".join(f"\n{x} = {given[x]}" for x in given if x in parameters.declared(path)))
+    solutions, verdicts = iter(exercises.solutions(path).values()), []
+    for source in code:
+        if source.startswith(exercises.WORK):
+            run(source)
+            source = next(solutions)
+        printed = [run(source), run(source)]
+        if source.startswith("check("):
+            verdicts += printed
+    assert verdicts == ["Correct.\n"] * 2 * len(exercises.solutions(path))
+    monkeypatch.delenv(table_store.IGNORE_SHIPPED)
+    book.check_summaries(work)
 
 
 def test_the_live_profile_runs_real_models(tmp_path, monkeypatch):

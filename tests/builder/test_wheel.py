@@ -26,17 +26,10 @@ def wheel(tmp_path_factory):
 @pytest.fixture(scope="module")
 def programs(wheel, tmp_path_factory):
     folder = tmp_path_factory.mktemp("environment")
-    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    install = [
-        "-m",
-        "pip",
-        "install",
-        "--quiet",
-        "--no-compile",
-        "-c",
-        paths.HOME / "constraints.txt",
-    ]
-    subprocess.run([folder / "bin/python", *install, wheel], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
+    options = ["--quiet", "--no-compile", "-c", paths.HOME / "constraints.txt"]
+    subprocess.run([*pip, "install", *options, wheel], check=True)
     return folder / "bin"
 
 
@@ -82,7 +75,7 @@ def test_a_missing_extra_is_named(bcare, tmp_path):
 
 
 def test_a_copy_builds_a_book_of_an_own_file_with_no_pytorch_text_or_path(bcare, tmp_path):
-    expected = write(tmp_path / "mine.csv", TWO, 2000)
+    expected = write(tmp_path / "mine.csv", TWO, 600)
     bcare("init", "copy")
     given = [
         "-p",
