@@ -3,7 +3,6 @@
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import nbformat
 import pandas as pd
@@ -177,7 +176,7 @@ def no_rendering(monkeypatch):
 
 def test_a_chapter_that_is_not_run_shows_no_folder_or_widget(small_book, no_rendering, monkeypatch):
     monkeypatch.setattr(running, "execute_all", list)
-    cell = new_code_cell(f"file = '{Path.cwd()}/mine.csv'", metadata={"tags": ["parameters"]})
+    cell = new_code_cell("file = '/private/client/mine.csv'", metadata={"tags": ["parameters"]})
     saved = new_notebook(cells=[cell], metadata={"widgets": {"state": "a private text"}})
     nbformat.write(saved, "notebooks/only.ipynb")
     assert main(["book"]) == 0

@@ -92,7 +92,8 @@ def build(
     chosen = [path for path in edition.chapters(staging) if path.stem in (only or planned)]
     running.execute_all([(path, path, planned[path.stem]) for path in chosen])
 
-    named = [x for values in planned.values() for x in parameters.items(values)]
+    settings = [*planned.values(), *map(parameters.declared, edition.chapters(staging))]
+    named = [x for values in settings for x in parameters.items(values)]
     private = {Path.cwd(), Path.home(), *(Path(x).expanduser().resolve().parent for x in named)}
     chapters = _without_folders(edition.read(staging), private)
     generated = staging / "book" / "generated"
