@@ -33,10 +33,11 @@ def measure(
         _check_distinct(rows)
         errors = rows["is_error"]
         shared = dict(zip(by, group, strict=True)) | {"n": len(rows), "error rate": errors.mean()}
+        ceiling = {"EC ceiling": metrics.capture_ceiling(errors, budget)}
         for method in methods:
             found = stats.evaluate(errors, rows[method], budget)
             estimates = {metric: each.estimate for metric, each in found.items()}
-            results.append(shared | {"method": method} | estimates)
+            results.append(shared | {"method": method} | estimates | ceiling)
     return pd.DataFrame(results)
 
 

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.special import expit
+from sklearn.calibration import _sigmoid_calibration
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 
@@ -222,3 +224,22 @@ def test_either_part_of_the_rule_accepts_an_answer():
 def test_mistakes_are_refused(mistake):
     with pytest.raises(UserError):
         mistake()
+
+
+def test_platt_agrees_with_scikit_learn():
+    generator = np.random.default_rng(0)
+    score = generator.random(300)
+    errors = generator.random(300) < score
+    slope, intercept = _sigmoid_calibration(score, errors)
+    with_failure = pd.Series([*score, np.inf])
+    found = chapter().platt(pd.Series([*errors, False]), with_failure, with_failure)
+    assert found == pytest.approx([*expit(-slope * score - intercept), 1], abs=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore")  # statsmodels remarks on a perfect fit
+@pytest.mark.parametrize(
+    ("errors", "score"), [([0, 0], [1, 2]), ([0, 1], [1, 2]), ([0, 1], [3, 3])]
+)
+def test_platt_stays_inside_0_and_1_on_degenerate_rows(errors, score):
+    found = chapter().platt(pd.Series(errors), pd.Series(score), pd.Series(score))
+    assert ((found > 0.2) & (found < 0.8)).all()

@@ -10,7 +10,7 @@ import pytest
 from scipy.special import expit, softmax
 from scipy.stats import entropy
 
-from bcare import scores
+from bcare import compare, scores
 from bcare.builder import study_plan
 from bcare.experiment import cells, datasets, frames
 from bcare.experiment.stages import ENTAILER
@@ -271,3 +271,18 @@ def test_costs_prefer_the_timed_repeat_of_a_free_method(script):
     script.seconds, script.machine = 0.5, "quicker"
     study.run(replace(stage, name="timing"))
     assert costs().loc[("flan-t5-small", "classification")].tolist() == [1, 0.5]
+
+
+def test_the_claim_cannot_hold_while_a_rival_was_not_run(script):
+    errors, against_all = np.arange(200) % 2 == 0, chapter(classroom()).against_all
+    rows = pd.DataFrame({"dataset": "d", "model": "m", "row": range(200), "is_error": errors})
+    perfect, useless = (
+        compare.bootstrap(rows.assign(**{"B-CARE": ours, "rival": theirs}), ["B-CARE", "rival"], 50)
+        for ours, theirs in [(1.0 * errors, 0.0), (0.0, 1.0 * errors)]
+    )
+    lead = "+0.500 [+0.500, +0.500] against rival"
+    assert against_all(perfect, ["rival", "B-CARE"]) == ("holds", lead)
+    partly = ("inconclusive", f"{lead}, with 1 of 2 rivals run")
+    assert against_all(perfect, ["rival", "absent"]) == partly
+    assert against_all(perfect, ["absent"])[0] == "inconclusive"
+    assert against_all(useless, ["rival", "absent"])[0] == "does not hold"
