@@ -30,7 +30,8 @@ def draw(rows: int | Sized, riskiest: int, audited: int, seed: int = 0) -> pd.Da
     of the queue is a random sample of it, and is 0 for the rest. With the same seed, a larger
     audit contains a smaller one.
     """
-    size = len(rows) if isinstance(rows, Sized) else int(rows)
+    index = pd.DataFrame(rows).index if isinstance(rows, Sized) else range(int(rows))
+    size = len(index)
     if min(riskiest, audited) < 0 or riskiest + audited > size:
         raise UserError(
             f"{riskiest:,} riskiest and {audited:,} audited rows cannot be taken from {size:,}: "
@@ -42,14 +43,13 @@ def draw(rows: int | Sized, riskiest: int, audited: int, seed: int = 0) -> pd.Da
     chosen = np.r_[np.arange(riskiest), riskiest + generator.permutation(size - riskiest)[:audited]]
     item = np.zeros(size, dtype=np.int64)
     item[chosen] = generator.permutation(len(chosen)) + 1
-    index = rows.index if isinstance(rows, pd.DataFrame | pd.Series) else None
     return design(pd.Series(item, index), np.arange(size) < riskiest)
 
 
-def design(item: pd.Series, is_riskiest: ArrayLike, groups: ArrayLike = 0) -> pd.DataFrame:
+def design(item: pd.Series, is_riskiest: np.ndarray, groups: ArrayLike = 0) -> pd.DataFrame:
     """The table of `draw` for these items. Within each of the `groups`, the audit is uniform."""
     is_chosen, cell = item > 0, np.where(is_riskiest, -1, groups)
-    stratum = np.select([is_riskiest, is_chosen], STRATA[:2], STRATA[2])
+    stratum = pd.Index(STRATA).take(np.select([is_riskiest, is_chosen], [0, 1], 2))
     chance = is_chosen.groupby(cell).transform("mean")
     return pd.DataFrame({"stratum": stratum, "inclusion_probability": chance, "item": item})
 
@@ -100,10 +100,8 @@ def rows_needed(
 
     def is_enough(more: int) -> bool:
         found = errors + math.ceil(rate * more - 1e-9)
-        return too_many > rows or bool(_ruled_out(too_many, found, audited + more, rows, 1 - level))
+        return bool(_ruled_out(too_many, found, audited + more, rows, 1 - level))
 
-    if is_enough(0):
-        return 0
     more = bisect.bisect_left(range(rows - audited + 1), True, key=is_enough)
     return more if more <= rows - audited else None
 

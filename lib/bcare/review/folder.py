@@ -25,7 +25,6 @@ from bcare.review.report import Report, is_page, joined, of_file
 from bcare.review.storage import EVIDENCE, FILE, PROBABILITY, Manifest, Store
 from bcare.triage import ordering, reopening
 
-_DEFAULTS = {"seed": 0, "shown": [], "by": "", "minimum": 0, "reviewers": [], "overlap": 0.0}
 _RANKERS = {
     "combined": "a model of the true label that joins the classifier's output and the evidence",
     "bcare": "B-CARE's risk",
@@ -88,7 +87,7 @@ def queue(
         asked |= drawing.sizes(ranked, budget, audit, {})
         store.begin(*_drawn(ranked, rows, origin | asked, sources, known))
     elif there["format"] == storage.FORMAT and not store.has(storage.PLAN):
-        asked = {name: there[name] for name in (*_DEFAULTS, *sizes)}
+        asked = {name: there[name] for name in (*storage.OPTIONS, *sizes)}
         store.restore(*_drawn(ranked, rows, origin | asked, sources, known))
     with store.lock:
         if store.manifest()["ranked"] == origin["ranked"]:  # other columns may have changed
@@ -227,7 +226,7 @@ def _drawn(
     known: storage.Carried,
 ) -> tuple[Manifest, pd.DataFrame]:
     """A new review's manifest and plan."""
-    new: Manifest = _DEFAULTS | {"sources": []} | asked
+    new: Manifest = storage.OPTIONS | {"sources": []} | asked
     audited, picks = new["audited"], new["budget"] - new["audited"]
     if not 0 <= new["overlap"] <= 1 or (new["overlap"] and len(new["reviewers"]) < 2):
         raise UserError("--overlap is a share from 0 to 1, such as 0.2, and needs two --reviewers.")
@@ -259,8 +258,7 @@ def _drawn(
     is_models = (ranks["priority"] - ranks["model"]).abs().mean() < 0.05
     new["learns"] = bool(is_models and not new["shuffled"])
     new["ranker"] = _RANKERS[ordering.ranker_of(ranked)]
-    new |= {"rows": len(rows), "codes": dict(ranked.labels.codes), "meanings": {}, "files": {}}
-    return new, plan
+    return new | {"rows": len(rows), "codes": dict(ranked.labels.codes)}, plan
 
 
 def _groups(rows: pd.DataFrame, by: str) -> np.ndarray:
@@ -395,12 +393,14 @@ class Review:
         said, dealt = self.said(), self.dealt()
         if not (reviewer and self.reviewers):
             return [item for item in dealt if item not in said]
-
-        def is_due(hand: list[str], own: list[Decision]) -> bool:
-            people, is_settled = {x.person for x in own}, any(x.settles for x in own)
-            return reviewer in set(hand) - people and len(people) < len(hand) and not is_settled
-
-        return [item for item, hand in dealt.items() if is_due(hand, said.get(item, []))]
+        due = []
+        for item, hand in dealt.items():
+            own = said.get(item, ())
+            people = {each.person for each in own}
+            is_closed = len(people) >= len(hand) or any(each.settles for each in own)
+            if reviewer in hand and reviewer not in people and not is_closed:
+                due.append(item)
+        return due
 
     def decide(
         self,
@@ -602,9 +602,16 @@ class Review:
         rows, origin = self._decided(said), decisions.summary(said)
         origin |= {name: manifest[name] for name in ("ranker", "seed", "replanned")}
         origin["carried"] = int((self._store.plan()["pick"] == drawing.BEFORE).sum())
-        options |= {"origin": origin, "chances": self._chances(rows["picked"])}
-        options["stratified"] = manifest["by"]
-        return of_file(rows, self._cells, self.labels.names, self.notes(), **options)
+        return of_file(
+            rows,
+            self._cells,
+            self.labels.names,
+            self.notes(),
+            stratified=manifest["by"],
+            origin=origin,
+            chances=self._chances(rows["picked"]),
+            **options,
+        )
 
     def corrected(self) -> pd.DataFrame:
         """The ranked file's columns, then the design, `decision` and the best labels."""

@@ -44,13 +44,15 @@ class Panel:
     """
 
     def __init__(self, review: Any, blind: bool = True, reviewer: str = "") -> None:
-        self.review, self._blind, self._turn, self._current = review, blind, 0, 0
-        self._join(reviewer or self.review.reviewer)
+        self.review, self._blind = review, blind
+        self._turn = self._current = 0
+        self._join(reviewer or review.reviewer)
 
     def _join(self, name: str) -> None:
         self._person = self.review.named(name)
         # Each step is an item, its decision ("" for a skip), and what the log held before.
-        self._history = [(*each, "") for each in self.review.logged(self._person).items()]
+        logged: dict[int, str] = self.review.logged(self._person)
+        self._history = [(*each, "") for each in logged.items()]
         # Items that were moved to the end, or by a negative number to the front even if decided.
         self._moved: dict[int, int] = {}
 

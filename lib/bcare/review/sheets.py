@@ -185,15 +185,17 @@ def _people(review: Any, cells: pd.DataFrame, settles: bool, path: Path) -> pd.S
 
 def _annotations(review: Any, path: Path, name: str) -> list[Decision]:
     """The choices in Label Studio's export. A task that was skipped has none."""
+    chosen = []
     try:
-        chosen = [
-            (task["data"], each["completed_by"], each["updated_at"], part["from_name"], choice)
-            for task in json.loads(path.read_bytes())
-            for each in (task.get("annotations", ()) if "data" in task else task["annotations"])
-            for part in each["result"]
-            for choice in part["value"].get("choices", ())
-            if not each.get("was_cancelled")
-        ]
+        for task in json.loads(path.read_bytes()):
+            data = task["data"]
+            chosen += [
+                (data, each["completed_by"], each["updated_at"], part["from_name"], choice)
+                for each in task.get("annotations", ())
+                for part in each["result"]
+                for choice in part["value"].get("choices", ())
+                if not each.get("was_cancelled")
+            ]
     except (ValueError, LookupError, TypeError):
         raise UserError(f'{path} must be exported in Label Studio\'s format "JSON".') from None
     ours = [each for each in chosen if each[3] == "decision"]

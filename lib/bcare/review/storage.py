@@ -29,13 +29,11 @@ LOG, CARRIED, EARLIER = "decisions.jsonl", "carried.json", "earlier"
 RECORDS = (ROWS, PLAN, LOG, CARRIED, MANIFEST)
 # In the stored rows, these go before a header of the file's and before a label.
 FILE, EVIDENCE, PROBABILITY = "file:", "evidence:", "probability:"
-# What is true of a review whose manifest, of format 1 or 2, does not say.
-_OLDER: dict[str, Any] = {
-    **{"by": "", "minimum": 0, "reviewers": [], "overlap": 0, "continues": False, "ranker": ""},
-    **{"shuffled": True, "learns": False, "replanned": 0, "listed": {}, "seen": {}},
-}
-_NEEDED = {"review", "ranked", "rows", "budget", "audited", "seed", "labels", "shown", "files"}
-_NEEDED |= {"meanings", "codes"}
+OPTIONS = {"seed": 0, "shown": [], "by": "", "minimum": 0, "reviewers": [], "overlap": 0.0}
+# What is true of a review whose manifest does not say, as one of format 1 or 2 may not.
+_UNSAID = OPTIONS | {"continues": False, "shuffled": True, "learns": False, "replanned": 0}
+_UNSAID |= {"ranker": "", "meanings": {}, "files": {}, "listed": {}, "seen": {}}
+_NEEDED = {"review", "ranked", "rows", "budget", "audited", "labels", "codes"}
 _IDENTITY = ["id", "target", "text", "prediction"]
 Manifest = dict[str, Any]
 Carried = Mapping[str, list[Decision]]
@@ -55,13 +53,13 @@ class Store:
         if not path.is_file():
             raise UserError(f"{self.folder} is not a review folder: make one with `bcare queue`.")
         damaged = f"{path} is damaged: restore it from a copy."
-        found = _OLDER | versioned.loads(path.read_bytes(), FORMAT, dict, self.folder, damaged)
+        found = versioned.loads(path.read_bytes(), FORMAT, dict, self.folder, damaged)
         if _NEEDED - set(found):
             raise UserError(damaged)
         self.review = self.review or found["review"]
         if found["review"] != self.review:
             raise UserError(f"{self.folder} now holds another review: open it again.")
-        return found
+        return _UNSAID | found
 
     def update(self, **fields: Any) -> None:
         """Change some of the manifest's fields."""
