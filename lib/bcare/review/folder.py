@@ -621,10 +621,3 @@ class Review:
         """The files that make up the review, over which no result may be written."""
         own = [self._store.home / x for x in (*storage.RECORDS, *self._store.manifest()["files"])]
         return own + [path for path, found in self._files().items() if found.read]
-
-    def outcome(self) -> Any:
-        from types import SimpleNamespace
-
-        return SimpleNamespace(
-            sample=self.weighted_rows, model=self.model, truth=self.truth(), notes=self.notes()
-        )

@@ -271,8 +271,8 @@ def _groups(column: pd.Series) -> tuple[audit.Counts, Any]:
     """Each row's group, and the groups' names: in a category's order, by number, or by name."""
     names = group_names(column)
     order = column.cat.codes if column.dtype == "category" else pd.to_numeric(names, "coerce")
-    listed = pd.DataFrame({"order": order, "name": names}).sort_values(["order", "name"])
-    distinct = pd.Index(listed["name"].unique())
+    listed = pd.DataFrame({"order": order, "name": names}).drop_duplicates("name")
+    distinct = pd.Index(listed.sort_values(["order", "name"])["name"])
     return distinct.get_indexer(names), distinct
 
 
