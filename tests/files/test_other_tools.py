@@ -11,6 +11,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from openpyxl.utils import get_column_letter
 from openpyxl.worksheet.formula import ArrayFormula
 
 import bcare
@@ -215,8 +216,10 @@ def test_a_cell_is_read_as_a_person_sees_it(tmp_path, value, replacing, expected
 
 def test_a_far_cell_widens_nothing(tmp_path):
     assert list(workbook(tmp_path / "in.xlsx", {"B2": "a", "XFD2": " "})) == ["id", "text"]
-    with pytest.raises(UserError, match="Row 2 .* column 16,384"):
-        workbook(tmp_path / "in.xlsx", {"XFD2": "stray"})
+    stray = workbook(tmp_path / "in.xlsx", {"B2": "a", "XFD2": "stray"})
+    assert stray.to_numpy().tolist() == [["1", "a", "stray"]]
+    with pytest.raises(UserError, match="limit of 1,000 columns"):
+        workbook(tmp_path / "in.xlsx", {f"{get_column_letter(n)}2": n for n in range(1, 1002)})
 
 
 def test_what_a_workbook_cannot_spell_does_not_corrupt_it(tmp_path):

@@ -230,3 +230,12 @@ def test_a_frames_lists_and_time_zones_go_into_a_workbook_as_text(tmp_path):
     tables.write(frame, tmp_path / "out.xlsx")
     cells = tables.read(tmp_path / "out.xlsx", []).iloc[0].tolist()
     assert cells == ['["a", "b"]', "2020-01-02 00:00:00+00:00"]
+
+
+def test_read_whole_keeps_the_rows_that_a_sort_put_above_the_header(tmp_path):
+    rows = [["A title"], ROWS[1], HEADER, [], ROWS[2]]
+    (tmp_path / "in.csv").write_text(delimited(rows, ";"), encoding="utf-8")
+    book = workbook(tmp_path / "in.xlsx", rows, [HEADER])
+    for path in (tmp_path / "in.csv", book):
+        (table,) = tables.read_whole(path, HEADER).values()
+        assert (list(table.index), table.to_numpy().tolist()) == ([2, 5], ROWS[1:])

@@ -157,7 +157,6 @@ def test_a_row_without_evidence_is_flagged_and_ranked_by_what_else_is_known(run,
     assert result["auroc"] == pytest.approx(roc_auc_score(wrong, by_risk["priority"].astype(float)))
     run(ranked, "--out", "model.json", command="learn")
     assert "from 200 rows" in run.said
-    assert len(prediction_file.read_rated(ranked).tidy) == 199  # what `bcare distil` takes
 
 
 def test_near_copies_take_one_place_and_blank_texts_are_named_and_never_copies(run):
@@ -264,8 +263,12 @@ def test_a_users_own_column_is_not_lost_to_a_result(run):
         ("target,text,prediction\nt,x,FAVOR\n", ["--budget", "0"], "budget"),
         ("target,text,prediction\nt,x,FAVOR\n", ["--describe", "maybe=so"], "'maybe' is described"),
         ("target,text,prediction\nt,x,FAVOR\n", ["--target", "u"], "leave out --target"),
-        ("target,text,prediction,p_favor,p_against\nt,x,FAVOR,.2,.3\n", [], "add up to 0.5"),
-        (HEAD + "7,t,x,FAVOR,1,0,0\n7,t,x,NONE,1,0,0\n", [], "Rows 2 and 3 both have id 7"),
+        (
+            "target,text,prediction,p_favor,p_against\nt,x,FAVOR,.2,.3\n",
+            [],
+            "'p_favor + p_against', holds '0.5'",
+        ),
+        (HEAD + "7,t,x,FAVOR,1,0,0\n7,t,x,NONE,1,0,0\n", [], "'7' (the first of 2 such rows)"),
         (
             HEAD + "1,t,x,FAVOR,1,0,0\n2,t,y,maybe,1,0,0\n",
             [],

@@ -47,8 +47,7 @@ def asked(monkeypatch):
     [(2000, 1, 2000), (50_000, 500, 5000), (50_000, 10_000, 15_000), (3000, 2500, 2500)],
 )
 def test_the_shortlist_follows_the_budget(count, budget, size):
-    is_listed = ordering.shortlist(np.arange(count), budget)
-    assert np.array_equal(is_listed, np.arange(count) >= count - size)
+    assert ordering.shortlist_size(count, budget) == size
 
 
 def test_the_default_rates_the_most_doubtful_rows_and_says_how_long_first(asked, capsys):

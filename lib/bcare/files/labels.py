@@ -179,11 +179,9 @@ class LabelSet:
             return np.asarray(softmax(values, axis=1))
         totals = values.sum(axis=1)
         # Wide enough for probabilities that were rounded to one or two decimals.
-        if len(off := totals[(totals - 1).abs() > 0.101]):
-            raise UserError(
-                f"In row {off.index[0]}, {tables.listed(headers)} add up to {off.iloc[0]:.3g}: "
-                "make them add up to 1, or name every class with --labels."
-            )
+        is_off = (totals - 1).abs() > 0.101
+        sums = totals[is_off].round(3).astype(str).rename(" + ".join(headers))
+        tables.refuse(sums, is_off, "make them add up to 1, or name every class with --labels")
         return np.asarray(values.div(totals, axis=0))
 
 
@@ -194,6 +192,8 @@ def inferred(
 
     The `written` labels may happen to lack one, so they only give the spelling.
     """
+    if is_ranked:
+        written = pd.concat([written, table["suggested"]])
     counts = written.value_counts().sort_index(ascending=False).sort_values(kind="stable")
     spelt = {spelling(each): each.strip() for each in counts.index}
     names = list(classes(rated, "evidence").values())

@@ -71,7 +71,6 @@ class Predictions:
     evidence: Floats | None
     probabilities: Floats | None
     verifiers: np.ndarray
-    sources: list[Path]
     notes: list[str]
     frame: pd.DataFrame | None
 
@@ -122,10 +121,10 @@ def check_options(options: Names, caller: Any) -> None:
 def read(
     data: Any, needs: Names = ("prediction",), evidence: Any = None, **options: Any
 ) -> Predictions:
-    """Read and check a file, a frame or a Hugging Face `Dataset`, which must fill the `needs`.
+    """Read and check a file, a frame or a Hugging Face `Dataset`, with a column for its `needs`.
 
-    Those are roles, and "verifiable" asks for a target and a text column if there is no evidence.
-    That comes from the table `evidence`, joined on id, or else from the data's own columns. Of the
+    Those are roles, and "verifiable" asks for a target and a text if there is no evidence. That
+    comes from the table `evidence`, joined on id, or else from the data's own columns. Of the
     `OPTIONS`, each list may be text with commas, or a dictionary. A ranked frame brings its own.
     """
     source = data.to_pandas() if hasattr(type(data), "features") else data
@@ -144,9 +143,7 @@ def read(
     if asked := listed(options.get("labels", ())):
         labels = LabelSet.parse(asked)
     else:
-        is_ranked = {*RESULTS} <= {*table}
-        written = [cells["prediction"], table["suggested"] if is_ranked else None]
-        labels = inferred(rated, table, pd.concat(written), is_ranked)
+        labels = inferred(rated, table, cells["prediction"], is_ranked(table))
     labels = labels.described(dict(pairs(options.get("describe", ()), "refute=it is denied")))
 
     if frame is None and Path(source).suffix.lower() not in tables.UNQUOTED:
@@ -157,22 +154,26 @@ def read(
         tables.refuse(cells["target"], ~spaced(cells["target"]).isin(["", target.strip()]), cure)
         header = headers.setdefault("target", "given target" if "target" in table else "target")
         table[header] = cells["target"] = pd.Series(target, table.index, name=header)
+    if evidence is not None:
+        needs = [*needs, "id"]
+        if not labels.filled(rated, "evidence"):
+            raise UserError(f"{tables.title(evidence)} needs evidence_<label> for {labels}.")
+    elif "verifiable" in needs and not labels.filled(table, "evidence"):
+        needs = [*needs, "target", "text"]
+    _require(table, headers, needs, source)
 
-    is_asked = "verifiable" in needs and evidence is None and not labels.filled(table, "evidence")
-    needs = needs if evidence is None else [*needs, "id"]
-    _require(table, headers, [*needs, "target", "text"] if is_asked else needs, source)
     # A ranked file has such rows only if they were kept.
     keeps = options.get("keep_unlabelled", False) or NO_LABEL in " ".join(table.get("flag", ()))
     tidy, notes = _tidy(cells, labels, needs, keeps)
     if evidence is not None:
         rated = _joined(tidy, rated, chosen, evidence)
-        if not labels.filled(rated, "evidence"):
-            raise UserError(f"{tables.title(evidence)} needs evidence_<label> for {labels}.")
     values = labels.evidence(rated)
+    rater = tables.matching(rated, [RATED_BY], "verifier") if values is not None else ""
     probabilities = _probabilities(table, cells, labels, "confidence" in chosen)
     if probabilities is None and "confidence" in headers:
         chosen["confidence"] = headers.pop("confidence")
-    rater = tables.matching(rated, [RATED_BY], "verifier") if values is not None else ""
+    if not is_told:
+        notes = _columns_taken(table.drop(columns=others), headers, labels) + notes
     return Predictions(
         table,
         tidy,
@@ -183,10 +184,14 @@ def read(
         values,
         probabilities,
         spaced(tables.column(rated, rater)).to_numpy(object),
-        [Path(x).expanduser() for x in (source, evidence) if isinstance(x, Path | str)],
-        notes if is_told else _columns_taken(table.drop(columns=others), headers, labels) + notes,
+        notes,
         frame,
     )
+
+
+def is_ranked(headers: Names) -> bool:
+    """Whether a table has all of the `RESULTS`, and so came from `bcare rank`."""
+    return set(RESULTS).issubset(headers)
 
 
 def read_rated(source: Source, **options: Any) -> Predictions:
@@ -223,8 +228,8 @@ def roles(table: pd.DataFrame, chosen: Headers, taken: Names = ()) -> Headers:
 
 def _usual(table: pd.DataFrame, role: str) -> str:
     headers = _confidences(table) if role == "confidence" else table
-    hint = f", or choose with --column {role}=NAME"
-    tiers = (tables.matching(headers, x.split(), role, hint) for x in NAMES[role].split(";"))
+    cure = f"choose with --column {role}=NAME"
+    tiers = (tables.matching(headers, x.split(), role, cure) for x in NAMES[role].split(";"))
     return next(filter(None, tiers), "")
 
 
@@ -338,29 +343,19 @@ def _tidy(cells: Cells, labels: LabelSet, needs: Names, keeps: bool) -> tuple[pd
     gold, notes = cells["gold"], []
     tidy["gold"] = labels.read(gold, NO_GOLD) if "gold" in needs else labels.recognise(gold)
     is_lost = tidy["id"].str.fullmatch(r"([0-9]([.,][0-9]+)?[eE]\+[0-9]+)?")
+    if "id" in needs:
+        tables.refuse(cells["id"], is_lost, "a join needs each whole id, so restore it as text")
     for role, is_odd, words in [
-        ("id", is_lost, "is blank, or was rounded by a spreadsheet"),
-        ("target", tidy["target"] == "", "is blank"),
+        ("id", is_lost, "is blank, or was rounded by a spreadsheet,"),
         ("text", spaced(tidy["text"]) == "", "is blank"),
         ("gold", (tidy["gold"] == "") & (spaced(gold) != ""), "counts as unlabelled"),
     ]:
-        if role in needs and role != "gold":
-            tables.refuse(cells[role], is_odd, f"restore the {role} as text, or remove the row")
         if cells[role].name and is_odd.any():
             rows = f"{is_odd.sum():,} of the rows, first in row {is_odd.idxmax()}"
             notes.append(f"The column {cells[role].name!r} {words} in {rows}.")
-    _check_distinct(tidy.loc[~is_lost, ["id", "target"]])
+    cure = "an id may come once per target, so keep a row per text, not a row per annotator"
+    tables.refuse(cells["id"], tidy.duplicated(["id", "target"], keep=False) & ~is_lost, cure)
     return tidy, notes
-
-
-def _check_distinct(keys: pd.DataFrame, where: str = "") -> None:
-    """One id may come once per target."""
-    if len(twice := keys[keys.duplicated()]):
-        rows = keys.index[(keys == twice.iloc[0]).all(axis=1)]
-        raise UserError(
-            f"Rows {rows[0]} and {rows[1]}{where} both have id {twice['id'].iloc[0]}: keep one row "
-            "per text, not a row per annotator, and give each text an id of its own."
-        )
 
 
 def _joined(tidy: pd.DataFrame, rated: pd.DataFrame, chosen: Headers, source: Any) -> pd.DataFrame:
@@ -370,9 +365,9 @@ def _joined(tidy: pd.DataFrame, rated: pd.DataFrame, chosen: Headers, source: An
         if header := tables.matching(rated, [chosen.get(role, "")], role) or _usual(rated, role):
             keys[role] = spaced(rated[header])
     _require(rated, keys, ["id"], source)
-    _check_distinct(keys, f" of {file}")
-    if len(twice := tidy["id"][tidy.duplicated(list(keys))]):
-        raise UserError(f"The id {twice.iloc[0]} has two targets, so {file} needs a target column.")
+    tables.refuse(keys["id"], keys.duplicated(keep=False), f"{file} has it twice, so remove one")
+    cure = f"it has two targets, so {file} needs a target column"
+    tables.refuse(tidy["id"], tidy.duplicated(list(keys)), cure)
     positions = tidy[list(keys)].merge(keys.assign(at=range(len(keys))), how="left")["at"]
     cure = f"{file} has no such {' and '.join(keys)}, so make them match, or add an empty row there"
     tables.refuse(tidy["id"], positions.isna().to_numpy(), cure)

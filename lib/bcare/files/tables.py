@@ -12,9 +12,9 @@ import warnings
 import zipfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import accumulate, islice, product
+from itertools import accumulate, chain, islice, product
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,7 @@ SEPARATORS = ",;\t|"
 MEGABYTES = {".xlsx": 50, ".xlsm": 50, ".parquet": 200}
 TEXT_MEGABYTES, MOST_ROWS = 500, 5_000_000
 HEADER_ROWS = 50  # the header must be among this many
-MOST_COLUMNS = 1000  # of a workbook, in which one far cell widens every row
+MOST_COLUMNS = 1000  # of a workbook, in which one long row widens all the others
 SHEET_ROWS, CELL_CHARACTERS = 1_048_575, 32_767
 _NUMBER = r"[+-]?(?:[0-9]+[.,]?[0-9]*|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?"
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -61,14 +61,12 @@ def listed(headers: Iterable[str]) -> str:
     return ", ".join(shown if len(shown) <= 12 else [*shown[:12], "…"])
 
 
-def matching(headers: Iterable[str], names: Iterable[str], role: str, hint: str = "") -> str:
+def matching(headers: Iterable[str], names: list[str], role: str, cure: str = "rename one") -> str:
     """The one header that is one of the names, whatever its case and spacing; "" if none is."""
     keys = set(map(key, names))
     found = [header for header in headers if key(header) in keys]
     if len(found) > 1:
-        raise UserError(
-            f"Both {found[0]!r} and {found[1]!r} could be the {role}: rename one{hint}."
-        )
+        raise UserError(f"{found[0]!r} and {found[1]!r} could both be the {role}: {cure}.")
     return found[0] if found else ""
 
 
@@ -148,12 +146,13 @@ def read(source: Source, expect: Collection[str], encoding: str = "utf-8") -> pd
         return _trimmed(_as_text(source), source)
     if not isinstance(source, Path | str):
         raise UserError(f"Give a data frame, a Dataset or a file, not a {type(source).__name__}.")
-    tabs = _tabs(source, expect, encoding, 10 * HEADER_ROWS)
-    most = max(tab.likeness for tab in tabs.values())
-    best, *rivals = [name for name, tab in tabs.items() if tab.likeness == most]
-    if rivals and most > 2:
+    wanted = set(map(key, expect))
+    tabs = _tabs(source, wanted, encoding, 10 * HEADER_ROWS)
+    likeness = {name: _likeness(table.columns, wanted) for name, table in tabs.items()}
+    best, *rivals = [name for name in tabs if likeness[name] == max(likeness.values())]
+    if rivals and likeness[best] > 2:
         raise UserError(f"{source} has a table on both {best!r} and {rivals[0]!r}: keep one sheet.")
-    table, _, at = tabs[best]
+    table, at = tabs[best], tabs[best].columns.name or 0
     if at > HEADER_ROWS:
         raise UserError(f"The header is in row {at}, past the limit of {HEADER_ROWS}: move it up.")
     for number, row in table.loc[:at].iterrows():
@@ -173,24 +172,19 @@ def read_whole(
     Rows above the header count too, since a sort may have put the header anywhere among them.
     """
     found = {}
-    for name, (table, _, at) in _tabs(path, expect, encoding, MOST_ROWS).items():
-        filled = (table.map(str.strip) != "").sum(axis=1)
-        if len(rows := table[filled > (table.index < at)]):  # one cell above it is a title
+    for name, table in _tabs(path, set(map(key, expect)), encoding, MOST_ROWS).items():
+        is_title = table.index < (table.columns.name or 0)  # unless it has a second cell
+        if len(rows := table[table.apply(_filled, axis=1) > is_title]):
             found[name] = _trimmed(rows, path)
     return found
 
 
-class _Tab(NamedTuple):
-    """The rows above and below a header, its `likeness` to one, and the row that it is `at`."""
+def _tabs(path: Path | str, wanted: set[str], encoding: str, depth: int) -> dict[str, pd.DataFrame]:
+    """A file's tables, each headed by the best of its first `depth` rows.
 
-    table: pd.DataFrame
-    likeness: int = 0
-    at: int = 0
-
-
-def _tabs(path: Path | str, expect: Collection[str], encoding: str, depth: int) -> dict[str, _Tab]:
-    """A file's tables, each headed by the best of its first `depth` rows."""
-    path, wanted = Path(path).expanduser(), set(map(key, expect))
+    That row's number is the name of the columns. The rows above it are in the table too.
+    """
+    path = Path(path).expanduser()
     suffix = path.suffix.lower()
     if not path.is_file():
         raise UserError(f"There is no file {path}: check its name and folder.")
@@ -201,9 +195,9 @@ def _tabs(path: Path | str, expect: Collection[str], encoding: str, depth: int) 
     if suffix in (".xlsx", ".xlsm"):
         return {name: _framed(rows, wanted, depth) for name, rows in _workbook(path).items()}
     if suffix == ".parquet":
-        return {"": _Tab(_parquet(path))}
+        return {"": _parquet(path)}
     if suffix in (".jsonl", ".ndjson"):
-        return {"": _Tab(_json_lines(path, encoding))}
+        return {"": _json_lines(path, encoding)}
     return {"": _delimited(path, encoding, wanted, depth)}
 
 
@@ -239,7 +233,7 @@ def _filled(row: Iterable[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
-def _likeness(row: Sequence[str], wanted: set[str]) -> int:
+def _likeness(row: Collection[str], wanted: set[str]) -> int:
     """How much a row looks like a header.
 
     One wanted name may be a word in the data, so it takes two to beat the first row of two cells.
@@ -248,29 +242,28 @@ def _likeness(row: Sequence[str], wanted: set[str]) -> int:
     return 1 + names if names > 1 else min(2, _filled(row))
 
 
-def _framed(rows: Iterator[list[str]], wanted: set[str], depth: int) -> _Tab:
+def _framed(rows: Iterator[list[str]], wanted: set[str], depth: int) -> pd.DataFrame:
     """Rows as a table. One may stop short of the header's end, but may not go past it."""
-    block = list(islice(rows, depth)) or [[]]
-    header = max(block, key=lambda row: _likeness(row, wanted))
-    at, width = block.index(header) + 1, len(header)
-    blocks, start = [], 1
-    while block:
-        for number, row in enumerate(block, start):
+    opening = list(islice(rows, depth)) or [[]]
+    header = max(opening, key=partial(_likeness, wanted=wanted))
+    at, width = opening.index(header) + 1, len(header)
+    numbered, blocks = enumerate(chain(opening, rows), 1), []
+    while block := dict(islice(numbered, 20_000)):  # as Python's strings, all would fill the memory
+        for number, row in block.items():
             if "".join(row[width:]).strip():
                 raise UserError(
                     f"Row {number} has {len(row)} cells, but the header has {width}: put quotes "
                     "around any cell that holds the separator, or head the first cell if it is a "
                     "row name, as R writes it."
                 )
-        even = [row[:width] + [""] * (width - len(row)) for row in block]
-        blocks.append(pd.DataFrame(even, range(start, number + 1), header, str))
+            row[:] = row[:width] + [""] * (width - len(row))
         if number - at > MOST_ROWS:
             raise UserError(f"The file is over the limit of {MOST_ROWS:,} rows: split it.")
-        block, start = list(islice(rows, 20_000)), number + 1
-    return _Tab(pd.concat(blocks).drop(index=at), _likeness(header, wanted), at)
+        blocks.append(pd.DataFrame(block.values(), block, header, str))
+    return pd.concat(blocks).drop(index=at).rename_axis(columns=at)
 
 
-def _delimited(path: Path, encoding: str, wanted: set[str], depth: int) -> _Tab:
+def _delimited(path: Path, encoding: str, wanted: set[str], depth: int) -> pd.DataFrame:
     opening = [line[:100_000] for line in islice(_lines(path, encoding), depth)] or [""]
     split = partial(csv.reader, skipinitialspace=True)
     separator, header = max(
@@ -294,14 +287,14 @@ def _delimited(path: Path, encoding: str, wanted: set[str], depth: int) -> _Tab:
             ) from error
 
     try:
-        table, *found = _framed(rows(strict=True), wanted, depth)
+        table = _framed(rows(strict=True), wanted, depth)
     except UserError:
         # Stance benchmarks are tab-separated with no quoting, and a tweet may open with a quote.
         # That cannot be so if the header is quoted, and the quotes would then join its names.
         if separator != "\t" or '"' in header:
             raise
-        table, *found = _framed(rows(quoting=csv.QUOTE_NONE), wanted, depth)
-    return _Tab(_throughout(_unguarded, table), *found)
+        table = _framed(rows(quoting=csv.QUOTE_NONE), wanted, depth)
+    return _throughout(_unguarded, table)
 
 
 def _text(value: object) -> str:
@@ -330,13 +323,10 @@ def _workbook(path: Path) -> dict[str, Iterator[list[str]]]:
             return {sheet.title: list(map(filled, sheet.rows)) for sheet in book.worksheets}
 
     def even(rows: list[dict[int, str]]) -> Iterator[list[str]]:
-        ends = [max((at for at in row if row[at].strip()), default=0) for row in rows]
-        if (width := max(ends, default=0)) > MOST_COLUMNS:
-            raise UserError(
-                f"Row {1 + ends.index(width)} of {path} reaches column {width:,}, past the limit "
-                f"of {MOST_COLUMNS:,}: clear the cells to the right of the table."
-            )
-        return ([row.get(at + 1, "") for at in range(width)] for row in rows)
+        used = sorted({at for row in rows for at in row if row[at].strip()})
+        if len(used) > MOST_COLUMNS:
+            raise UserError(f"{path} is over the limit of {MOST_COLUMNS:,} columns: clear some.")
+        return ([row.get(at, "") for at in used] for row in rows)
 
     try:
         tabs = sheets(results=False)
@@ -391,29 +381,27 @@ def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
     return texts.astype(str).fillna("").set_axis(index)
 
 
-def check_destination(path: Path | str, sources: Iterable[Path | str] = ()) -> Path:
-    """The file to write, once it is clear that it can be written and is none of the `sources`."""
+def check_destination(
+    path: Path | str, sources: Iterable[object] = (), rows: pd.DataFrame | None = None
+) -> Path:
+    """The file to write, once it is clear that it can be, is no source, and can hold the rows."""
     path = Path(path).expanduser()
-    if path.exists() and any(path.samefile(each) for each in sources if Path(each).exists()):
+    files = [Path(each).expanduser() for each in sources if isinstance(each, Path | str)]
+    if path.exists() and any(map(path.samefile, filter(Path.exists, files))):
         raise UserError(f"{path} is an input, and is never written over: choose another name.")
     if path.suffix.lower() not in SUFFIXES or (path.exists() and not path.is_file()):
         raise UserError(f"Cannot write {path}: name a file that ends in {', '.join(SUFFIXES)}.")
-    folder = next(each for each in path.resolve().parents if each.exists())
+    folder = next(filter(Path.exists, path.resolve().parents))
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise UserError(f"Cannot write in {folder}: choose another folder.")
+    if rows is not None and path.suffix.lower() == ".xlsx":
+        longest = (cells.astype(str).str.len().max() for _, cells in rows.items())
+        if len(rows) > SHEET_ROWS or any(length > CELL_CHARACTERS for length in longest):
+            raise UserError(
+                f"A workbook holds {SHEET_ROWS:,} rows, and {CELL_CHARACTERS:,} characters in a "
+                "cell: write CSV or Parquet instead."
+            )
     return path
-
-
-def check_size(frame: pd.DataFrame, suffix: str) -> None:
-    """Refuse a frame that a file with this suffix cannot hold."""
-    longest = (cells.astype(str).str.len().max() for _, cells in frame.items())
-    if suffix.lower() == ".xlsx" and (
-        len(frame) > SHEET_ROWS or any(length > CELL_CHARACTERS for length in longest)
-    ):
-        raise UserError(
-            f"A workbook holds {SHEET_ROWS:,} rows, and {CELL_CHARACTERS:,} characters in a cell: "
-            "write CSV or Parquet instead."
-        )
 
 
 def write(frame: pd.DataFrame, path: Path | str | None) -> None:
@@ -424,8 +412,7 @@ def write(frame: pd.DataFrame, path: Path | str | None) -> None:
         to_csv(_throughout(_guarded, frame), sys.stdout.buffer)
         sys.stdout.flush()
         return
-    path = check_destination(path)
-    check_size(frame, path.suffix)
+    path = check_destination(path, rows=frame)
     with paths.writing(path) as draft:
         match path.suffix.lower():
             case ".xlsx":

@@ -55,9 +55,7 @@ def evaluate(
         raise UserError("--seed may not be negative.")
     if _is_review(data):
         if plot or names or rivals or groups:
-            raise UserError(
-                "A review's own order is measured: leave out --plot, --score, --against, --by."
-            )
+            raise UserError("A review takes no --plot, --score, --against or --by: leave them out.")
         tell(data.notes())
         return _of_review(data.weighted_rows(), draws, level, seed)
     ranked, is_known = _labelled(data, [] if names else ["risk"], reading)
@@ -178,15 +176,13 @@ def _fewest(errors: ArrayLike) -> int:
     return int(np.bincount(errors, minlength=2).min())
 
 
-def _measures(wrong: pd.Series, risk: pd.Series, *settings: Any) -> list[dict[str, Any]]:
-    lines = []
-    for metric, found in stats.evaluate(wrong, risk.fillna(0), *settings).items():
-        values = {
-            x: np.nan if risk.hasnans else vars(found)[x] for x in ("estimate", "low", "high")
-        }
-        title = "Error capture" if metric == "EC" else metric
-        lines.append({"metric": title, "n": len(wrong), "errors": int(wrong.sum())} | values)
-    return lines
+def _measures(wrong: pd.Series, risk: pd.Series, *settings: Any) -> Any:
+    """A line for each metric. They are undefined for a score that no row has."""
+    found = stats.evaluate(wrong, risk.fillna(0), *settings)
+    found["Error capture"] = found.pop("EC")
+    table = pd.DataFrame(found.values()).drop(columns="p_value") * (np.nan if risk.hasnans else 1)
+    counts = pd.DataFrame({"metric": list(found), "n": len(wrong), "errors": wrong.sum()})
+    return counts.join(table).to_dict("records")
 
 
 def _lead(wrong: pd.Series, risks: pd.DataFrame, name: str, rival: str, *drawn: Any) -> Any:

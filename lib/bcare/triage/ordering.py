@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,9 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 from bcare import metrics, scores
 from bcare.error_model import ErrorModel
 from bcare.errors import UserError
-from bcare.files import tables, typed
+from bcare.files import prediction_file, tables, typed
 from bcare.files.labels import classes
-from bcare.files.prediction_file import NO_LABEL, RATED_BY, READ_AS, RESULTS, Predictions, spaced
+from bcare.files.prediction_file import NO_LABEL, READ_AS, RESULTS, Predictions, spaced
 from bcare.scores import Floats
 
 RANKERS = ("combined", "bcare", "entropy")
@@ -35,12 +36,6 @@ def shortlist_size(rows: int, budget: int) -> int:
     if rows <= SMALL:
         return rows
     return min(rows, max(budget, min(10 * budget, max(SMALL, round(0.3 * rows)))))
-
-
-def shortlist(doubt: ArrayLike, budget: int) -> NDArray[np.bool_]:
-    """Which rows are rated: the `shortlist_size` most doubtful, and all that tie with the last."""
-    values = np.asarray(doubt, dtype=float)
-    return np.asarray(values >= np.sort(values)[-shortlist_size(len(values), budget)])
 
 
 def at_edge(ranks: ArrayLike, budget: int, count: int, inside: float = INSIDE) -> NDArray[np.bool_]:
@@ -68,10 +63,7 @@ def priority(given: Predictions, ranker: Ranker = "combined") -> Floats:
         score = ranker.wrong(model)
     elif ranker == "entropy":
         if given.probabilities is None:
-            raise UserError(
-                "The ranker 'entropy' needs the classifier's probabilities or its confidence: "
-                "give them, or leave out --ranker."
-            )
+            raise UserError("--ranker entropy needs probabilities or a confidence: give them.")
         score = scores.entropy(given.probabilities)
     else:
         score = risk(given) if ranker == "bcare" else wrong
@@ -100,15 +92,11 @@ def order(given: Predictions, score: ArrayLike, seed: int) -> NDArray[np.intp]:
     and then of the other cells.
     """
     key = hashlib.sha256(str(seed).encode()).hexdigest()[:16]
-
-    def hashed(frame: pd.DataFrame) -> np.ndarray:
-        return np.asarray(pd.util.hash_pandas_object(frame, False, hash_key=key, categorize=False))
-
-    identity = given.tidy["id"] + "\n" + given.tidy["target"] + "\n" + spaced(given.tidy["text"])
-    blocks = range(0, len(identity), 10**5)  # hashing copies the texts
-    main = np.concatenate([hashed(identity.iloc[i : i + 10**5]) for i in blocks])
-    spare, is_twin = np.zeros_like(main), pd.Series(main).duplicated(keep=False).to_numpy()
-    spare[is_twin] = hashed(given.table[is_twin])
+    hashed = partial(pd.util.hash_pandas_object, index=False, hash_key=key, categorize=False)
+    main = hashed(
+        given.tidy["id"] + "\n" + given.tidy["target"] + "\n" + spaced(given.tidy["text"])
+    )
+    spare = hashed(given.table[main.duplicated(keep=False)]).reindex(main.index, fill_value=0)
     return np.lexsort([spare, main, -np.asarray(score)])
 
 
@@ -143,7 +131,7 @@ def columns(given: Predictions, found: dict[str, pd.DataFrame], flags: np.ndarra
     added = pd.DataFrame(given.ratings, columns=given.labels.names).apply(_plain)
     added = added.rename(columns=str.lower).add_prefix("evidence_")
     if any(given.verifiers):
-        added[RATED_BY] = given.verifiers
+        added[prediction_file.RATED_BY] = given.verifiers
     added = added.join([each[list(RESULTS)].add_suffix(suffix) for suffix, each in found.items()])
     if given.evidence is not None:
         flags = np.where(given.is_rated | (flags != ""), flags, "no evidence")
@@ -181,9 +169,9 @@ def table(given: Predictions, added: pd.DataFrame) -> pd.DataFrame:
         if np.array_equal(rows[name], new[name]):  # it keeps its type
             new[name] = rows[name].array
     if old:
-        old.append(RATED_BY)
-    if {*RESULTS} <= {*cells}:
-        further = [f"{name}_{x}" for x in cells if f"risk_{x}" in cells for name in RESULTS]
+        old.append(prediction_file.RATED_BY)
+    if prediction_file.is_ranked(cells):
+        further = [f"{name}_{x}" for x in cells if f"suggested_{x}" in cells for name in RESULTS]
         old += [*RESULTS, *further]
         if "flag" in cells and cells["flag"].str.match(_FLAGS).all():
             old.append("flag")

@@ -21,8 +21,9 @@ from bcare.triage.ordering import Ranker
 
 # What tells rows apart if the classifier's confidence does not, at a third of the cost.
 SCREEN, SCREEN_COST = "compact", 1 / 3
+Marks = np.ndarray  # a truth value for each row
 # A verifier's name, and what it rates: the marked rows, or that many around the queue's edge.
-Step = tuple[str, np.ndarray | int]
+Step = tuple[str, Marks | int]
 
 
 def rank(
@@ -71,7 +72,7 @@ def rank(
         needs.append("verifiable")
     given = prediction_file.read(data, needs, evidence, **reading)
     if out:  # before any call is paid for
-        tables.check_size(given.table, tables.check_destination(out, given.sources).suffix)
+        tables.check_destination(out, [data, evidence], given.table)
     size = ordering.budget_size(len(given.table), budget)
     for each in ordering.each_classifier(given.take(np.arange(1))).values():
         ordering.priority(each, by)  # refuses a ranker that cannot serve
@@ -86,7 +87,7 @@ def rank(
         names = [*given.verifiers, *(rater.rated_by for rater in raters)]
         by.check(names, error_model.scale_of(given.evidence) or (raters[0].scale if raters else ""))
 
-    def turns() -> Iterator[tuple[Verifier, np.ndarray]]:
+    def turns() -> Iterator[tuple[Verifier, Marks]]:
         """Each verifier and its rows. The queue's edge is that of the evidence so far."""
         for rater, (_, rows) in zip(raters, steps, strict=True):
             if isinstance(rows, int):
@@ -102,7 +103,8 @@ def rank(
 
     flags = np.full(len(given.table), "", object)
     for rater, rows in turns():
-        given, flags = _rate(given, rater, rows, flags)
+        if rows.any():
+            given = _rate(given, rater, rows, flags)
     classifiers = ordering.each_classifier(given).items()
     found = {suffix: ordering.results(each, size, by, seed) for suffix, each in classifiers}
     added = ordering.columns(given, found, flags)
@@ -116,9 +118,7 @@ def rank(
 
 def _ranker(name: str) -> Ranker:
     if name.lower().endswith(".json"):
-        if not (path := Path(name).expanduser()).is_file():
-            raise UserError(f"There is no file {path}: `bcare learn` makes one.")
-        return error_model.load(path.read_text("utf-8", errors="replace"))
+        return error_model.load(Path(name).expanduser().read_text("utf-8", errors="replace"))
     typed.check_names([name], ordering.RANKERS, "ranker")
     return name
 
@@ -142,11 +142,12 @@ def _first_steps(given: Predictions, named: str, every: bool, size: int, by: Ran
     is_predicted = given.predicted[:, None] == range(len(given.labels.names))
     confidence = np.nansum(np.asarray(given.probabilities, dtype=float) * is_predicted, axis=1)
     doubt = pd.Series(scores.rounded(1 - confidence)).groupby(copies).max()
-    listed = doubt[ordering.shortlist(doubt, size)]
+    most = ordering.shortlist_size(len(doubt), size)
+    listed = doubt.nlargest(most, keep="all")
     is_due = np.isin(copies, listed.index) & ~given.is_rated
     if given.evidence is not None and not any(spaced(given.tidy["text"][is_due])):
         return []
-    count = min(ordering.shortlist_size(len(doubt), size), max(ordering.SMALL, len(doubt) // 10))
+    count = min(most, max(ordering.SMALL, len(doubt) // 10))
     is_tied = (listed == listed.min()).mean() > 1 / 3
     if is_tied and not saved and SCREEN_COST * len(listed) + count < len(listed):
         return [(SCREEN, is_due), (model, count)]
@@ -160,14 +161,14 @@ def _against_top(given: Predictions, values: np.ndarray) -> tuple[np.ndarray, np
     return np.eye(len(given.labels.names))[given.predicted[is_known]], is_top[is_known]
 
 
-def _asked(given: Predictions, is_sent: np.ndarray) -> tuple[pd.Series, pd.Series]:
+def _asked(given: Predictions, is_sent: Marks) -> tuple[pd.Series, pd.Series]:
     """The target and text that stand for each of these rows: the shortest of its near copies."""
-    rows = given.tidy.assign(key=given.copies(), length=given.tidy["text"].str.len())
-    shortest = rows.sort_values(["length", "text"]).groupby("key")["text"].transform("first")
-    return rows["target"][is_sent], shortest.reindex(rows.index)[is_sent]
+    texts = given.tidy["text"].sort_values().sort_values(key=lambda x: x.str.len(), kind="stable")
+    targets = given.tidy["target"][is_sent]
+    return targets, texts.groupby(given.copies()).transform("first").loc[targets.index]
 
 
-def _forecast(given: Predictions, rater: Verifier, is_sent: np.ndarray) -> str:
+def _forecast(given: Predictions, rater: Verifier, is_sent: Marks) -> str:
     targets, texts = _asked(given, is_sent)
     needed = rater.calls_needed(targets, texts) if len(texts) else 0
     sentence = (
@@ -180,20 +181,16 @@ def _forecast(given: Predictions, rater: Verifier, is_sent: np.ndarray) -> str:
     return f"{sentence} and about {max(1, round(minutes)):,} min."
 
 
-def _rate(
-    given: Predictions, rater: Verifier, is_sent: np.ndarray, flags: np.ndarray
-) -> tuple[Predictions, np.ndarray]:
-    """The rows and their flags after a verifier's turn. A row that it fails keeps what it had."""
-    if not is_sent.any():
-        return given, flags
-    values, said = rater.rate(*_asked(given, is_sent))
-    evidence, names, flags = given.ratings.copy(), given.verifiers.copy(), flags.copy()
-    sent, failed = np.flatnonzero(is_sent), np.isnan(values).any(axis=1)
-    evidence[sent[~failed]], names[sent[~failed]] = values[~failed], rater.rated_by
-    flags[sent] = said
-    kept = sent[failed & given.is_rated[sent]]
-    flags[kept] = "second verifier: " + flags[kept]
-    return replace(given, evidence=evidence, verifiers=names), flags
+def _rate(given: Predictions, rater: Verifier, is_sent: Marks, flags: np.ndarray) -> Predictions:
+    """The rows after a verifier's turn, which sets their `flags`. One that fails keeps its own."""
+    values = np.full_like(given.ratings, np.nan)
+    values[is_sent], flags[is_sent] = rater.rate(*_asked(given, is_sent))
+    is_new = ~np.isnan(values).any(axis=1)
+    is_kept = is_sent & given.is_rated & ~is_new
+    flags[is_kept] = "second verifier: " + flags[is_kept]
+    evidence = np.where(is_new[:, None], values, given.ratings)
+    names = np.where(is_new, rater.rated_by, given.verifiers)
+    return replace(given, evidence=evidence, verifiers=names)
 
 
 def _check_probabilities(given: Predictions) -> list[str]:

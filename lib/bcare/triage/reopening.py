@@ -47,7 +47,7 @@ def read(data: Any, needs: Collection[str] = ("risk",), **options: Any) -> Predi
         suggested=given.labels.recognise(cells["suggested"]),
     )
     is_stale = ((risk - ordering.risk(given)).abs() > 0.02) & (given.predicted >= 0)
-    if {*RESULTS} <= {*headers}:  # so the risk is not a score of the user's own
+    if prediction_file.is_ranked(headers):  # so the risk is not a score of the user's own
         cure = f"it is not the risk of {predictions!r}, so use --prediction, or rank again"
         tables.refuse(cells["risk"], is_stale, cure)
     if not given.others.empty:
