@@ -266,7 +266,7 @@ def _open(source: Source, options: Options, encoding: str) -> tuple[pd.DataFrame
 
 def _class_labels(features: Options, headers: Headers) -> dict[int, str]:
     """What the numbers in a `Dataset`'s columns of type `ClassLabel` stand for."""
-    coded = (features.get(headers.get(role, "")) for role in ("prediction", "gold"))
+    coded = (features[headers[role]] for role in ("prediction", "gold") if role in headers)
     names = {tuple(each.names) for each in coded if hasattr(each, "names")}
     if len(names) > 1:
         raise UserError("The predictions and the gold labels are numbered differently: cast one.")

@@ -173,8 +173,8 @@ def read_whole(
     """
     found = {}
     for name, table in _tabs(path, set(map(key, expect)), encoding, MOST_ROWS).items():
-        is_title = table.index < (table.columns.name or 0)  # unless it has a second cell
-        if len(rows := table[table.apply(_filled, axis=1) > is_title]):
+        fewest = np.where(table.index < (table.columns.name or 0), 2, 1)  # one cell is a title
+        if len(rows := table[(table.map(str.strip) != "").sum(axis=1) >= fewest]):
             found[name] = _trimmed(rows, path)
     return found
 

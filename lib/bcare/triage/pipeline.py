@@ -185,7 +185,7 @@ def _rate(given: Predictions, rater: Verifier, is_sent: Marks, flags: np.ndarray
     """The rows after a verifier's turn, which sets their `flags`. One that fails keeps its own."""
     values = np.full_like(given.ratings, np.nan)
     values[is_sent], flags[is_sent] = rater.rate(*_asked(given, is_sent))
-    is_new = ~np.isnan(values).any(axis=1)
+    is_new = replace(given, evidence=values).is_rated
     is_kept = is_sent & given.is_rated & ~is_new
     flags[is_kept] = "second verifier: " + flags[is_kept]
     evidence = np.where(is_new[:, None], values, given.ratings)
