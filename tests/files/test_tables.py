@@ -118,6 +118,7 @@ def test_another_encoding_must_be_named(tmp_path, encoding):
         ("in.csv", "note\n" * 51 + "id,text\n1,a\n", "row 52, past the limit of 50"),
         ("in.csv", "1,a,NONE\nid,text,prediction\n2,b,NONE\n", "Row 1 .* above the header"),
         ("in.csv", "", "no rows"),
+        ("in.jsonl", "", "no rows"),
         ("in.csv", "id,text,prediction\n,,\n", "no rows"),
         ("in.jsonl", '{"id": 1}\n[1]\n', "Line 2"),
         ("in.xlsx", "id,text", "not an xlsx"),

@@ -155,13 +155,13 @@ def read(source: Source, expect: Collection[str], encoding: str = "utf-8") -> pd
     table, at = tabs[best], tabs[best].columns.name or 0
     if at > HEADER_ROWS:
         raise UserError(f"The header is in row {at}, past the limit of {HEADER_ROWS}: move it up.")
-    for number, row in table.loc[:at].iterrows():
+    for number, row in table[table.index < at].iterrows():
         if _filled(row) > max(1, _filled(table.columns) * 2 / 3):
             raise UserError(
                 f"Row {number} looks like a row of the table, but is above the header in row "
                 f"{at}: move the header to the top, or remove the row."
             )
-    return _trimmed(table.loc[at:], source)
+    return _trimmed(table[table.index > at], source)
 
 
 def read_whole(
