@@ -3,16 +3,15 @@
 import json
 import shlex
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import bcare
 from bcare.errors import UserError
-from bcare.files import tables
-from bcare.files.prediction_file import OPTIONS, Predictions, read_rated
+from bcare.files import prediction_file, tables
 from bcare.files.typed import tell
 from bcare.inference import models, prompts, ratings
 from bcare.inference.backends.endpoint import Endpoint
@@ -65,7 +64,10 @@ def _labelled(file: str, options: dict[str, Any]) -> Any:
 
 
 def distil(file: str, out: str, **options: Any) -> None:
-    given = _read(read_rated, file, options)
+    given = prediction_file.read(file, ["target", "text"], **_reading(options))
+    tell(given.notes)
+    has_words = given.tidy[["target", "text"]].map(str.strip).ne("").all(axis=1)
+    given = given.take(np.flatnonzero(has_words))
     folder = Path(out).expanduser().absolute()
     rows = models.distil(
         given.tidy, given.ratings, given.labels.names, folder, rated_by=given.verifiers, **options
@@ -96,11 +98,9 @@ def _try(model: str, use: str, request: Request) -> str:
     return failure
 
 
-def _read(read: Callable[..., Predictions], file: str, options: dict[str, Any]) -> Predictions:
-    """Read a file with the options that say how, which are taken out of the others."""
-    given = read(file, **{name: options.pop(name) for name in OPTIONS if name in options})
-    tell(given.notes)
-    return given
+def _reading(options: dict[str, Any]) -> dict[str, Any]:
+    """Take the options that say how a file is read out of the others."""
+    return {name: options.pop(name) for name in prediction_file.OPTIONS if name in options}
 
 
 def plan(
@@ -109,8 +109,10 @@ def plan(
     from bcare import audit
     from bcare.review import drawing, wording
 
-    ranked = _read(reopening.read, file, options)
-    rows, guesses = len(ranked.tidy), {"error_rate": 0.2, "auroc": 0.75} | options
+    ranked = reopening.read(file, **_reading(options))
+    tell(ranked.notes)
+    rows = len(ranked.tidy)
+    guesses = {"error_rate": 0.2, "auroc": 0.75} | options
     table = audit.plan(rows, drawing.budget_size(ranked, budget), **guesses, level=level)
     if as_json:
         print(table.to_json(orient="records", indent=1))
