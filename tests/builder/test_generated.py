@@ -42,7 +42,7 @@ def test_comments_are_read_from_beside_or_above():
 @pytest.fixture
 def one_table(tmp_path, monkeypatch):
     monkeypatch.setattr(table_store, "SHIPPED", tmp_path / "recorded")
-    run = table_store.run("an abacus", rows=1234, epochs=2)
+    run = table_store.run("an abacus", rows=1234, calls=5.0, epochs=2)
     record = table_store.Record({"stage": "novel"}, pd.DataFrame(), "fp32", [run])
     table_store.write(table_store.SHIPPED, record)
 
@@ -73,7 +73,7 @@ def test_the_scorecard_opens_with_the_short_claims_and_splits_the_rest(one_table
     ]
     assert "(../notebooks/05_x.ipynb#a-test)" in parts["scorecard_cue"]
     assert "No chapter" in parts["scorecard_ours"]
-    assert cells(parts["tables"]) == [["novel", "–", "–", "fp32", "1,234", "0", "0.0"]]
+    assert cells(parts["tables"]) == [["novel", "–", "–", "fp32", "1,234", "5", "0.0"]]
 
 
 def test_a_prose_page_can_quote_a_cell_whether_or_not_it_ran(one_table, tmp_path):

@@ -186,7 +186,7 @@ def _costs() -> str:
             hardware.add(run["setting"]["hardware"])
             libraries.update(map(" ".join, run["setting"].get("libraries", {}).items()))
     rows = [
-        (*key, f"{cost['rows']:,}", f"{cost['calls']:,}", f"{cost['seconds'] / 60:,.1f}")
+        (*key, f"{cost['rows']:,}", f"{cost['calls']:,.0f}", f"{cost['seconds'] / 60:,.1f}")
         for key, cost in sorted(costs.items())
     ]
     headings = ["Stage", "Model", "Revision", "Precision", "Rows", "Calls", "Minutes"]
