@@ -81,6 +81,7 @@ def queue(
     numbers = {"seed": seed and int(seed), "minimum": minimum, "overlap": overlap}
     asked = _asked(ranked, show, by, reviewers, numbers)
 
+    # Join the review that is there. Or else draw one, which replaces it unless that is refused.
     there = store.manifest() if store.has(storage.MANIFEST) else {}
     sizes = drawing.sizes(ranked, budget, audit, there)
     if not (there and store.is_joined(asked | sizes, origin, since)):
@@ -169,7 +170,8 @@ def report(
 
 
 def _several(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    """One path or review, or several, as a list."""
+    return list(given) if pd.api.types.is_list_like(given) else [given]
 
 
 def _without_queue(file: Path | str, reading: dict[str, Any], **options: Any) -> Report:
@@ -440,6 +442,7 @@ class Review:
         return {path: self._read_once(path, x, times[x]) for path, x in files.items()}
 
     def _read(self, path: Path, checksum: str, time: float) -> sheets.Returned:
+        """What is in a file. The `checksum` only tells its versions apart for the cache."""
         name = str(path).removeprefix(f"{self._store.home}{os.sep}")
         was_queue = "queue" in name and name in self._store.manifest()["files"]
         return sheets.read(self, path, name, was_queue or path in self._others, time)
@@ -454,8 +457,9 @@ class Review:
     def said(self) -> Said:
         """The decisions that stand on each item: the log's, the files' and those carried over."""
         made = self._made()
-        known, here = self._store.carried(), {(x.item, x.person, x.settles) for x in made}
-        keys = self.entries["key"]
+        known, keys = self._store.carried(), self.entries["key"]
+        # What a person has decided here replaces what they decided in another review.
+        here = {(x.item, x.person, x.settles) for x in made}
         carried = [
             each._replace(item=item)
             for item, key in keys[keys.isin(known)].items()

@@ -140,7 +140,7 @@ def of_file(
 
     `by` names columns of the user's file, in any case or spacing.
     """
-    rows, cells = joined(decided, cells), cells.copy(deep=False)
+    rows = joined(decided, cells)
     # A group that depends on the draw or the decisions would have no valid interval.
     offered = [name for name in rows if name in ROLES or name not in decided]
     named = by if pd.api.types.is_list_like(by) else [by]
@@ -156,7 +156,7 @@ def of_file(
         added = [*_DESIGN, *added, "review_weight"]
         if "review" in cells:  # the queue, audit and all, is what was reviewed
             is_queued = rows["item"].set_axis(cells.index) > 0
-            cells["review"] = is_queued.astype(cells["review"].dtype)
+            cells = cells.assign(review=is_queued.astype(cells["review"].dtype))
     results = made.table[added].set_axis(cells.index)
     table = pd.concat([tables.beside(cells, added), results], axis=1)
     return replace(made, table=table, notes=notes)
@@ -241,7 +241,6 @@ def _check(
     check_share("level", level, 0.95)
     if method not in ("exact", "ppi"):
         raise UserError(f'method must be "exact" or "ppi", not {method!r}.')
-    # A classifier may have given no label.
     allowed = {"prediction": labels, "decision": [*labels, UNSURE], "stratum": audit.STRATA}
     for name in [*allowed, "priority", "item", *by]:
         if name not in rows:
@@ -249,7 +248,7 @@ def _check(
     if rows.empty:
         raise UserError("There are no rows to report on.")
     for name, values in allowed.items():
-        cells = rows[name].astype(str).fillna("")
+        cells = rows[name].astype(str).fillna("")  # even a classifier may have given no label
         tables.refuse(cells, ~cells.isin(["", *values]), f"use one of {', '.join(values)}")
     if ((rows["item"] > 0) == (rows["stratum"] == "rest")).any():
         raise UserError('Only rows in the stratum "rest" may have item 0: use audit.draw\'s table.')

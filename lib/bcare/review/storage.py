@@ -159,13 +159,14 @@ class Store:
 
     def first_seen(self, files: Mapping[Path, str]) -> dict[str, float]:
         """The time of each of these files, by checksum. It is recorded, since copying resets it."""
-        seen = dict(before := self.manifest()["seen"])
-        for time, checksum in sorted((path.stat().st_mtime, x) for path, x in files.items()):
-            seen.setdefault(checksum, time)
-        if seen != before:
+        seen = self.manifest()["seen"]
+        # The oldest of several copies comes last, so its time stands.
+        by_age = sorted(files, key=os.path.getmtime, reverse=True)
+        found = {files[path]: path.stat().st_mtime for path in by_age} | seen
+        if found != seen:
             with contextlib.suppress(OSError), self.lock:  # the folder may be read-only
-                self.update(seen=seen | self.manifest()["seen"])
-        return seen
+                self.update(seen=found | self.manifest()["seen"])
+        return found
 
     def _is_searched(self, folder: Path) -> bool:
         if (folder / MANIFEST).is_file():  # a copy of this review's folder, or another review
