@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -147,7 +147,7 @@ class LabelSet:
 
     def filled(self, table: pd.DataFrame, kind: str) -> list[str]:
         """For each label, the one of its `headers` that holds anything; or none at all."""
-        found = {x: name for x, name in self.headers(table, kind).items() if any(table[x])}
+        found = {x: name for x, name in self.headers(table, kind).items() if table[x].any()}
         for name in self.names if found else ():
             if (count := list(found.values()).count(name)) != 1:
                 raise UserError(
@@ -158,23 +158,17 @@ class LabelSet:
 
     def evidence(self, table: pd.DataFrame) -> Floats | None:
         """The evidence, shape (n, k) with NaN for an empty cell, if the table has any."""
-        found = [table[header] for header in self.filled(table, "evidence")]
-        return (
-            np.column_stack([tables.within(x, tables.numbers(x), 3) for x in found])
-            if found
-            else None
-        )
+        headers = self.filled(table, "evidence")
+        return table[headers].apply(tables.within, top=3).to_numpy() if headers else None
 
     def probabilities(self, table: pd.DataFrame) -> Floats | None:
         """The class probabilities, shape (n, k), if the table has them or their logits."""
         shares = self.filled(table, "p")
         if not (headers := shares or self.filled(table, "logit")):
             return None
-        values = table[headers].apply(tables.numbers)
-        for header, cells in table[headers].items():
-            tables.refuse(cells, ~(values[header] < np.inf), "write a number, or drop the columns")
-            if shares:
-                values[header] = tables.within(cells, values[header], 1)
+        values = table[headers].apply(partial(tables.within, top=1) if shares else tables.numbers)
+        for header, numbers in values.items():
+            tables.refuse(table[header], ~(numbers < np.inf), "write a number, or drop the columns")
         if not shares:
             return np.asarray(softmax(values, axis=1))
         totals = values.sum(axis=1)
@@ -192,13 +186,12 @@ def inferred(
 
     The `written` labels may happen to lack one, so they only give the spelling.
     """
-    if is_ranked:
-        written = pd.concat([written, table["suggested"]])
+    names = list(classes(rated, "evidence").values())
+    if is_ranked:  # perhaps with no verifier, which leaves these columns empty
+        empty = [x for header, x in per_class(table, "evidence").items() if not table[header].any()]
+        names, written = names or empty, pd.concat([written, table["suggested"]])
     counts = written.value_counts().sort_index(ascending=False).sort_values(kind="stable")
     spelt = {spelling(each): each.strip() for each in counts.index}
-    names = list(classes(rated, "evidence").values())
-    if is_ranked and not names:  # with no verifier, so these columns are empty
-        names = [x for header, x in per_class(table, "evidence").items() if not any(table[header])]
     if len(names) < 2:
         names = list((classes(table, "p") or classes(table, "logit")).values())
         is_own = any(spelling(name) in spelt and not stance(name) for name in names)

@@ -361,7 +361,7 @@ def _tidy(cells: Cells, labels: LabelSet, needs: Names, keeps: bool) -> tuple[pd
 def _joined(tidy: pd.DataFrame, rated: pd.DataFrame, chosen: Headers, source: Any) -> pd.DataFrame:
     """For each row, its row in the table of evidence: by id, and by target if both have one."""
     file, keys = tables.title(source), pd.DataFrame(index=rated.index)
-    for role in ("id", "target") if any(tidy["target"]) else ("id",):
+    for role in ("id", "target") if tidy["target"].any() else ("id",):
         if header := tables.matching(rated, [chosen.get(role, "")], role) or _usual(rated, role):
             keys[role] = spaced(rated[header])
     _require(rated, keys, ["id"], source)
@@ -374,7 +374,7 @@ def _joined(tidy: pd.DataFrame, rated: pd.DataFrame, chosen: Headers, source: An
     return rated.iloc[positions]
 
 
-def _shares(cells: pd.Series, strict: bool) -> pd.Series:
+def _shares(cells: pd.Series, strict: bool = True) -> pd.Series:
     values = tables.numbers(cells, strict)
     # A language model often states its confidence out of 100, and not always on every row.
     is_over = values > 1 + tables.SLACK
@@ -398,7 +398,7 @@ def _probabilities(
         return labels.probabilities(table)
     predicted, count = labels.indices(labels.recognise(cells["prediction"])), len(labels.names)
     is_sure |= "conf" in stated.name.lower()
-    own = tables.within(stated, _shares(stated, strict=True), 1).where(predicted >= 0)
+    own = tables.within(stated, 1, _shares).where(predicted >= 0)
     means = own.groupby(predicted).mean().dropna()
     # A file of two stances is read with three labels, unless it names them.
     is_binary = count == 2 or (len(means) == 2 and own.count() >= 20 and not is_sure)

@@ -107,8 +107,9 @@ def numbers(cells: pd.Series, strict: bool = True) -> pd.Series:
     return values.mask(is_percent, values / 100)
 
 
-def within(cells: pd.Series, values: pd.Series, top: int) -> pd.Series:
-    """The `values` of a column's cells, which must run from 0 to `top`."""
+def within(cells: pd.Series, top: int, read: Callable[..., pd.Series] = numbers) -> pd.Series:
+    """A column as floats, which must run from 0 to `top`."""
+    values = read(cells)
     refuse(cells, (values < 0) | (values > top + SLACK), f"it must be from 0 to {top}")
     return values.clip(upper=top)
 
