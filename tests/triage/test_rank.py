@@ -119,7 +119,7 @@ def test_a_messy_file_gives_the_clean_files_result(run):
 
 def test_evidence_is_joined_on_id_not_position(run, tmp_path):
     (tmp_path / "e.csv").write_text(
-        "id," + ",".join(EVIDENCE) + "\nb,0,3,0\nspare,1,1,1\na,3,0,0\n"
+        "#,id," + ",".join(EVIDENCE) + "\n1,b,0,3,0\n2,spare,1,1,1\n3,a,3,0,0\n"
     )
     ranked = run("id,prediction\na,FAVOR\nb,AGAINST\n", "--evidence", "e.csv")
     assert list(ranked["risk"]) == [-3, -3]
@@ -239,7 +239,8 @@ def test_several_prediction_columns_share_the_evidence(run):
 
 
 def test_a_users_own_column_is_not_lost_to_a_result(run):
-    ranked = run(sample().assign(review="five stars")).assign(flag="spam")
+    own = {"review": "five stars", "risk_text": 1, "suggested_text": "kept"}
+    ranked = run(sample().assign(**own)).assign(flag="spam")
     assert set(ranked["input_review"]) == {"five stars"}
     assert run(ranked)[list(ranked)].equals(ranked)
     read = reopening.read("in.csv", column={"text": "Review"})

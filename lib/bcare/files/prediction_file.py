@@ -171,8 +171,8 @@ def read(
     rater = tables.matching(rated, [RATED_BY], "verifier") if values is not None else ""
     probabilities = _probabilities(table, cells, labels, "confidence" in chosen)
     if probabilities is None and "confidence" in headers:
-        chosen["confidence"] = headers.pop("confidence")
-    if not is_told:
+        chosen["confidence"] = headers.pop("confidence")  # so that it stays ruled out
+    if not is_told:  # as it was when a frame was ranked
         notes = _columns_taken(table.drop(columns=others), headers, labels) + notes
     return Predictions(
         table,
@@ -189,19 +189,9 @@ def read(
     )
 
 
-def is_ranked(headers: Names) -> bool:
-    """Whether a table has all of the `RESULTS`, and so came from `bcare rank`."""
-    return set(RESULTS).issubset(headers)
-
-
-def read_rated(source: Source, **options: Any) -> Predictions:
-    """The rows that have a target, a text and evidence. The file need hold no prediction."""
-    given = read(source, (), **options)
-    _require(given.table, given.headers, ["target", "text"], source)
-    if given.evidence is None:
-        raise UserError(f"{source} has no evidence: get it with `bcare rank --verifier NAME@URL`.")
-    is_readable = (given.tidy["target"] != "") & (spaced(given.tidy["text"]) != "")
-    return given.take(np.flatnonzero(is_readable & ~np.isnan(given.evidence).all(axis=1)))
+def is_ranked(headers: Names, suffix: str = "") -> bool:
+    """Whether a table has all of the `RESULTS`, or with `_<header>` a further prediction's."""
+    return all(name + suffix in headers for name in RESULTS)
 
 
 def spaced(cells: pd.Series) -> pd.Series:
@@ -220,7 +210,7 @@ def named(headers: Names, name: str, role: str) -> str:
 
 def roles(table: pd.DataFrame, chosen: Headers, taken: Names = ()) -> Headers:
     """The header for each role that has one: the `chosen` one, which may be "", or a usual one."""
-    ranked = [header for header in table if f"suggested_{header}" in table]  # further predictions
+    ranked = [header for header in table if is_ranked(table, f"_{header}")]
     free = table.drop(columns=[*chosen.values(), *taken, *ranked], errors="ignore")
     found = {role: chosen[role] if role in chosen else _usual(free, role) for role in NAMES}
     return {role: header for role, header in found.items() if header}
@@ -254,9 +244,8 @@ def _open(source: Source, options: Options, encoding: str) -> tuple[pd.DataFrame
     check_names(dict(asked), NAMES, "role")
     table = tables.read(source, USUAL + [name for _, name in asked if name], encoding)
     asked = [(role, name and named(table, name, role)) for role, name in asked]
-    stored = re.findall(
-        r"(\w+)=(.*?)(?: \| |$)", table[READ_AS].iloc[0] if READ_AS in table else ""
-    )
+    remembered = table[READ_AS].iloc[0] if READ_AS in table else ""
+    stored = re.findall(r"(\w+)=(.*?)(?: \| |$)", remembered)
     # A column that has been renamed or removed since is looked for as usual.
     chosen = {role: name for role, name in stored if name in ["", *table]} | dict(asked)
     if others := list(dict.fromkeys(name for role, name in asked if role == "prediction")):
@@ -362,7 +351,9 @@ def _joined(tidy: pd.DataFrame, rated: pd.DataFrame, chosen: Headers, source: An
     """For each row, its row in the table of evidence: by id, and by target if both have one."""
     file, keys = tables.title(source), pd.DataFrame(index=rated.index)
     for role in ("id", "target") if tidy["target"].any() else ("id",):
-        if header := tables.matching(rated, [chosen.get(role, "")], role) or _usual(rated, role):
+        if header := tables.matching(rated, [chosen.get(role) or role], role) or _usual(
+            rated, role
+        ):
             keys[role] = spaced(rated[header])
     _require(rated, keys, ["id"], source)
     tables.refuse(keys["id"], keys.duplicated(keep=False), f"{file} has it twice, so remove one")

@@ -7,6 +7,7 @@ import math
 import os
 import re
 import sys
+import textwrap
 import unicodedata
 import warnings
 import zipfile
@@ -50,15 +51,14 @@ def key(header: str) -> str:
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", header).casefold())
 
 
-def quoted(text: object) -> str:
+def quoted(text: str) -> str:
     """A cell's text for a message: on one line, and short."""
-    return repr(text if len(str(text)) <= 40 else str(text)[:40] + "…")
+    return repr(text if len(text) <= 40 else text[:40] + "…")
 
 
 def listed(headers: Iterable[str]) -> str:
     """Some headers, for a message."""
-    shown = list(map(quoted, headers))
-    return ", ".join(shown if len(shown) <= 12 else [*shown[:12], "…"])
+    return textwrap.shorten(", ".join(map(quoted, headers)), 250, placeholder=" …")
 
 
 def matching(headers: Iterable[str], names: list[str], role: str, cure: str = "rename one") -> str:
@@ -375,7 +375,7 @@ def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
     index = frame.index.rename(None) if is_usable else pd.RangeIndex(len(frame))
     # An index with a name is a column, such as the ids.
     named = [name for name in frame.index.names if name is not None and name not in frame]
-    frame = frame.reset_index(named or None, drop=not named).reset_index(drop=True)
+    frame = frame.reset_index(named).reset_index(drop=True)
     texts = frame.apply(
         lambda x: x.map(_text, na_action="ignore") if x.dtype == object else x.astype(str)
     )

@@ -28,12 +28,13 @@ def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, Iterable) else [value]
 
 
-def pairs(value: Any, example: str) -> list[tuple[str, str]]:
+def pairs(value: Any, example: str) -> list[Any]:
     """The two sides of each `name=value` in a list. A value may hold commas."""
+    # An item with no equals sign is the rest of the value before it.
     whole = re.sub("\n(?![^\n]*=)", ", ", "\n".join(listed(value))).splitlines()
     if bare := [item for item in whole if "=" not in item]:
         raise UserError(f"{bare[0]!r} needs an equals sign, as in {example!r}.")
-    return [(item.partition("=")[0].strip(), item.partition("=")[2].strip()) for item in whole]
+    return [re.split(r"\s*=\s*", item.strip(), maxsplit=1) for item in whole]
 
 
 def amount(budget: float | str) -> int | float:

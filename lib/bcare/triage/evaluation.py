@@ -58,9 +58,9 @@ def evaluate(
             raise UserError("A review takes no --plot, --score, --against or --by: leave them out.")
         tell(data.notes())
         return _of_review(data.weighted_rows(), draws, level, seed)
-    ranked, is_known = _labelled(data, [] if names else ["risk"], reading)
-    known, whole = ranked.take(np.flatnonzero(is_known)), len(is_known)
-    if (rows := is_known.sum()) < whole:
+    ranked, labelled = _labelled(data, [] if names else ["risk"], reading)
+    known, rows, whole = ranked.take(labelled), len(labelled), len(ranked.tidy)
+    if rows < whole:
         few = f"Only {rows:,} of {whole:,} rows have a gold label."
         tell([f"{few} The result holds for the whole file only if those were drawn at random."])
     own = ["risk", "priority"] if "priority" in known.headers and not rivals else ["risk"]
@@ -91,7 +91,7 @@ def evaluate(
         few = f"With under {ENOUGH} wrong or right labelled rows, intervals run too narrow."
         tell([f"{few} With under {FEWEST}, none is given."])
     table.attrs = {
-        "unlabelled": int(whole - rows),
+        "unlabelled": whole - rows,
         "budget": share,
         "capture_ceiling": metrics.capture_ceiling(errors, share),
         "level": level,
@@ -129,18 +129,19 @@ def _is_review(data: Any) -> bool:
     return hasattr(type(data), "weighted_rows")  # the package `review` lies above this one
 
 
-def _labelled(data: Any, needs: list[str], reading: Any) -> tuple[Predictions, pd.Series]:
-    """A table with some gold labels that can stand for the rest, and which rows have them."""
+def _labelled(data: Any, needs: list[str], reading: Any) -> tuple[Predictions, np.ndarray]:
+    """A table with some gold labels that can stand for the rest, and those rows' positions."""
     given = reopening.read(data, ["gold", *needs], **reading)
     if given.headers["gold"] in ("corrected", "decision", "likeliest") and "stratum" in given.table:
         raise UserError(
             "A review's rows are not a random sample, and its unreviewed rows are not known to be "
             "right: name the review's folder in place of this file."
         )
-    if not (is_known := (given.tidy["gold"] != "") & (given.predicted >= 0)).any():
+    labelled = np.flatnonzero((given.tidy["gold"] != "") & (given.predicted >= 0))
+    if not labelled.size:
         raise UserError("No row has a gold label: fill in some, drawn at random.")
     tell(given.notes)
-    return given, is_known
+    return given, labelled
 
 
 def _score(given: Predictions, name: str) -> pd.Series:

@@ -170,11 +170,11 @@ def table(given: Predictions, added: pd.DataFrame) -> pd.DataFrame:
             new[name] = rows[name].array
     if old:
         old.append(prediction_file.RATED_BY)
-    if prediction_file.is_ranked(cells):
-        further = [f"{name}_{x}" for x in cells if f"suggested_{x}" in cells for name in RESULTS]
-        old += [*RESULTS, *further]
-        if "flag" in cells and cells["flag"].str.match(_FLAGS).all():
-            old.append("flag")
+    for suffix in ["", *(f"_{header}" for header in cells)]:
+        if prediction_file.is_ranked(cells, suffix):
+            old += [name + suffix for name in RESULTS]
+    if "risk" in old and "flag" in cells and cells["flag"].str.match(_FLAGS).all():
+        old.append("flag")
     # Evidence for a label outside the set would bring that label back when the file is read.
     hidden = [*added, *classes(cells, "evidence")]
     rows = tables.beside(rows.drop(columns=old, errors="ignore"), hidden)

@@ -76,7 +76,8 @@ def rank(
     size = ordering.budget_size(len(given.table), budget)
     for each in ordering.each_classifier(given.take(np.arange(1))).values():
         ordering.priority(each, by)  # refuses a ranker that cannot serve
-    notes = given.notes + (_check_probabilities(given) if by != "bcare" else [])
+    if by != "bcare":
+        given.notes.extend(_check_probabilities(given))
 
     steps = _first_steps(given, verifier, rate_all or bool(verifier), size, by)
     if second_verifier:
@@ -95,7 +96,7 @@ def rank(
                 rows = ordering.at_edge(places, size, rows)
             yield rater, rows
 
-    tell(notes)
+    tell(given.notes)
     tell(_forecast(given, *turn) for turn in turns())
     if dry_run:
         tell([f"The {len(given.table):,} rows are valid."])
@@ -146,7 +147,7 @@ def _first_steps(given: Predictions, named: str, every: bool, size: int, by: Ran
     listed = doubt.nlargest(most, keep="all")
     is_due = np.isin(copies, listed.index) & ~given.is_rated
     if given.evidence is not None and not any(spaced(given.tidy["text"][is_due])):
-        return []
+        return []  # so a ranked file that lacks nothing needs no model
     count = min(most, max(ordering.SMALL, len(doubt) // 10))
     is_tied = (listed == listed.min()).mean() > 1 / 3
     if is_tied and not saved and SCREEN_COST * len(listed) + count < len(listed):
