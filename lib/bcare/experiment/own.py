@@ -66,6 +66,8 @@ def _read(path: Path, *stamp: int) -> File:
     given = prediction_file.read(
         path, needs, labels=_labels(table, roles), prediction=named, keep_unlabelled=True
     )
+    for cells in (table[given.headers[role]] for role in ("target", "text")):
+        tables.refuse(cells, cells.str.strip() == "", "fill it in, or remove the row")
     spelt = {name: given.labels.stances.get(name, name.upper()) for name in given.labels.names}
     rows = given.tidy[["target", "text"]].assign(
         row=np.arange(len(table)), split=_splits(table), gold=given.tidy["gold"].replace(spelt)
