@@ -31,7 +31,7 @@ def test_the_explorers_counts_are_error_capture():
             metrics.error_capture(rows.is_error, rows[method], n / 100) for n in range(1, 101)
         ]
         assert np.divide(caught, rows["is_error"].sum()) == pytest.approx(shares, abs=1e-5)
-    assert explorer.element([queue]).count("</script>") == 1
+    assert explorer.offer([queue]).data.count("</script>") == 1
 
 
 def test_comments_are_read_from_beside_or_above():

@@ -170,7 +170,7 @@ def test_the_explorers_numbers_follow_its_controls_after_back(page, tmp_path):
         sizes = {"rows": 100, "errors": errors, "reviewed": list(range(1, 101))}
         return {"setting": setting, "verifier": "v", "caught": caught} | sizes
 
-    data = explorer.element([queue("first", 50), queue("second", 70)])
+    data = explorer.offer([queue("first", 50), queue("second", 70)]).data
     script = (paths.HOME / "book" / "static" / "explorer.js").as_uri()
     paths.replace(
         tmp_path / "explorer.html",

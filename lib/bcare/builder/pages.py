@@ -1,6 +1,5 @@
 """The site's pages: a chapter's layout, and the parts that the prose pages include."""
 
-import base64
 import json
 import re
 from collections import Counter, defaultdict
@@ -101,12 +100,12 @@ def write(folder: Path, chapters: Chapters, given: Mapping[str, Any]) -> None:
     for path, notebook in chapters.items():
         found = gathered({path: notebook}, FINDINGS_KEY)
         said = "".join(f"{each['text']} See {_link(path, 'chapter ')}.\n\n" for each in found)
-        parts[f"finding-{path.stem[:2]}"] = said
+        parts[f"finding-{path.stem.partition('_')[0]}"] = said
         parts["findings"] += said
         for cell in notebook.cells:
-            for name in re.findall(r"\bquote-(\S+)", " ".join(tags(cell))):
-                quoted = [_quoted(each, folder / f"{name}.png") for each in _outputs(cell)]
-                parts[name] = "\n\n".join(quoted)
+            for tag in tags(cell):
+                if tag.startswith("quote-"):
+                    parts[tag.removeprefix("quote-")] = "\n\n".join(map(_quoted, _outputs(cell)))
     for name, text in parts.items():
         paths.replace(folder / f"{name}.txt", text + "\n")
 
@@ -138,12 +137,10 @@ def without_running(chapters: Chapters, claims: list[Entry]) -> dict[str, str]:
     return parts | {"tables": _costs()}
 
 
-def _quoted(output: NotebookNode, picture: Path) -> str:
-    if "image/png" in output.data:
-        with paths.drafting(picture) as draft:
-            draft.write_bytes(base64.b64decode(output.data["image/png"]))
+def _quoted(output: NotebookNode) -> str:
+    if picture := output.data.get("image/png", "").strip():
         alt = json.dumps(output.metadata["image/png"]["alt"])
-        return f"```{{image}} generated/{picture.name}\n:alt: {alt}\n:class: quoted\n```"
+        return f"```{{image}} data:image/png;base64,{picture}\n:alt: {alt}\n:class: quoted\n```"
     if "text/html" in output.data:
         page = f'<div class="cell_output"><div class="output text_html">{output.data["text/html"]}'
         return f"```{{raw}} html\n{page}</div></div>\n```"

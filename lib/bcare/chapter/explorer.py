@@ -62,19 +62,14 @@ def show() -> None:
     static = paths.HOME / "book" / "static"
     page = jinja2.Template((static.parent / "explorer.html.j2").read_text(encoding="utf-8")).render(
         style=(static / "book.css").read_text(encoding="utf-8"),
-        data=element(recorded()),
+        data=offer(recorded()).data,
         script=(static / "explorer.js").read_text(encoding="utf-8"),
     )
     frame = '<iframe title="Explorer" width="100%" frameborder="0" allowfullscreen srcdoc="{}">'
     display({"text/html": frame.format(html.escape(page)) + "</iframe>"}, raw=True)
 
 
-def offer(found: Sequence[dict[str, Any]]) -> None:
-    """Leave these queues in the output, unseen, for the explorer's page to quote."""
-    display(HTML(element(found)))
-
-
-def element(found: Sequence[dict[str, Any]]) -> str:
-    """Queues as an HTML element, which needs no request to read."""
+def offer(found: Sequence[dict[str, Any]]) -> HTML:
+    """Queues as an unseen element, which the explorer's page quotes and so needs no request."""
     data = json.dumps(found, separators=(",", ":")).replace("<", "\\u003c")
-    return f'<script type="application/json" id="explorer-data">{data}</script>'
+    return HTML(f'<script type="application/json" id="explorer-data">{data}</script>')
