@@ -128,8 +128,8 @@ def queue(file: str, out: str, label_studio: bool = False, **options: Any) -> No
     notes = [repr(review)]
     if not review.audited and review.budget < review.size:
         notes.append("With no audit, the report will say nothing about the rows left out.")
-    if decided := len(review.decisions()):
-        notes.append(f"Items already decided, which are kept: {decided:,}.")
+    if review.decisions():
+        notes.append("The decisions made so far are kept.")
     if label_studio:
         notes.append(f"Label Studio's tasks and configuration are in {review.for_label_studio()}.")
     if sheets:

@@ -195,10 +195,11 @@ def in_dry_run() -> bool:
 
 def _admit(name: str, keys: Collection[str], cached: int, max_calls: int | None) -> bool:
     """Announce the calls with these keys, or refuse them. A dry run notes them, and gets False."""
-    needed, planned = len(keys), _planned.get()
+    planned = _planned.get()
     if planned is not None:
         planned.setdefault(name, set()).update(keys)
         return False
+    needed = len(keys)
     if max_calls is not None and needed > max_calls:
         raise UserError(
             f"This step needs {needed:,} calls to {name}, more than max_calls = {max_calls:,}: "

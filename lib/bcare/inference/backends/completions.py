@@ -96,11 +96,7 @@ def own_fields() -> dict[str, Any]:
 
 def cures(sent: dict[str, Any], reason: str) -> list[dict[str, Any]]:
     """The changes to a body's fields that might overcome this refusal, the likeliest first."""
-    possible = {
-        name: change
-        for name, change in _INSTEAD.items()
-        if name in sent and any(sent.get(field) != value for field, value in change.items())
-    }
+    possible = {name: x for name, x in _INSTEAD.items() if name in sent and sent[name] != x[name]}
     if NO_PROVIDER.search(reason):
         return list(possible.values())
     named = [x for name, x in possible.items() if re.search(rf"\b{name}\b", reason, re.IGNORECASE)]
@@ -110,9 +106,9 @@ def cures(sent: dict[str, Any], reason: str) -> list[dict[str, Any]]:
 def _portable(schema: str) -> dict[str, Any]:
     """A rating's schema without bounds, which some servers refuse. Replies are checked anyway."""
     found: dict[str, Any] = json.loads(schema)
-    for rule in found.get("properties", {}).values():
-        low, high = rule.pop("minimum", None), rule.pop("maximum", None)
-        if rule.get("type") == "integer" and None not in (low, high):
+    for rule in found["properties"].values():
+        low, high = rule.pop("minimum"), rule.pop("maximum")
+        if rule["type"] == "integer":
             rule["enum"] = list(range(low, high + 1))
     return found
 
@@ -193,7 +189,6 @@ def _label_logprobs(steps: list[Any], options: Sequence[str]) -> list[float]:
     if not _listed(dig(steps, 0, "top_logprobs")):
         raise Unusable("the server gives no token probabilities, which this step needs")
     words = [_opening(option) for option in options]
-    found, unclear = [0.0] * len(words), 0.0
 
     def fitting(answer: str) -> list[int]:
         start = _opening(answer)
@@ -213,6 +208,7 @@ def _label_logprobs(steps: list[Any], options: Sequence[str]) -> list[float]:
         said, reached = said + token, reached * math.exp(_logprob(step))
         if not any(len(words[i]) > len(_opening(said)) for i in fitting(said)):
             break
+    found, unclear = [0.0] * len(words), 0.0
     for answer, probability in [*branches, (said, reached)]:
         fits = fitting(answer) if _opening(answer) else []
         if len(fits) == 1:

@@ -71,7 +71,8 @@ def _setting(name: str) -> int | None:
 
 def _is_local(host: str) -> bool:
     with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback or ipaddress.ip_address(host).is_unspecified
+        number = ipaddress.ip_address(host)
+        return number.is_loopback or number.is_unspecified
     return host.rstrip(".").rpartition(".")[2] == "localhost"
 
 
@@ -287,7 +288,8 @@ class Endpoint:
         status, problem = response.status_code, completions.problem(response.text)
         parts = [dig(problem, "message") or problem, dig(problem, "metadata", "raw")]
         said = ": ".join(str(each) for each in parts if each)
-        said = said.replace(self._key, "[key]") if self._key else said
+        if self._key:
+            said = said.replace(self._key, "[key]")
         reason = f"error {status}: {' '.join(said.split())[:400].rstrip('.')}"
         if status == 401:  # its text may quote a part of the key
             return UserError(f"{self.url} wants a valid key: set {self._variable} to one.")
