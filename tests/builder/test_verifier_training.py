@@ -1,12 +1,10 @@
 """The posts and recipes behind the shipped verifiers."""
 
-import json
-from dataclasses import asdict, replace
-
 import pandas as pd
 import pytest
 
-from bcare.builder.verifier_training import EVIDENCE, RECIPES, posts, train
+from bcare.builder import verifier_training
+from bcare.builder.verifier_training import EVIDENCE, posts, train
 from bcare.inference import adapters
 from bcare.inference.verifier import Verifier
 
@@ -21,12 +19,10 @@ def test_no_training_text_is_about_a_benchmarks_target():
     assert rows[EVIDENCE].isin(range(4)).all(axis=None)
 
 
-@pytest.mark.parametrize("name", RECIPES)
-def test_a_shipped_adapter_is_small_and_comes_from_todays_recipe_and_posts(name):
-    folder, recipe = adapters.SHIPPED[name], RECIPES[name]
-    saved = json.loads((folder / adapters.MANIFEST).read_text())
-    expected = asdict(recipe) | {"kinds": [*recipe.kinds], "rows": len(recipe.chosen(posts()))}
-    assert saved["training"] | {"encoder": saved["encoder"]} == expected
+@pytest.mark.parametrize("name", adapters.SHIPPED)
+def test_a_shipped_adapter_is_small_and_comes_from_todays_posts(name):
+    folder, how, kinds = adapters.SHIPPED[name], verifier_training.recipe(name), posts()["kind"]
+    assert how["rows"] == kinds.isin(how["kinds"] or kinds).sum()
     assert sum(path.stat().st_size for path in folder.iterdir()) < 10**7
 
 
@@ -35,7 +31,10 @@ def recipe(tmp_path, work):
     import tiny
 
     (work / "int8").unlink()
-    return replace(RECIPES["compact"], encoder=tiny.encoder(tmp_path / "encoder"), layers=2)
+    return verifier_training.recipe("compact") | {
+        "encoder": tiny.encoder(tmp_path / "a"),
+        "layers": 2,
+    }
 
 
 @pytest.mark.slow
@@ -43,7 +42,7 @@ def test_a_recipe_learns_from_its_own_kinds_of_post(recipe, tmp_path):
     taught = [("kept", "I love zoos", "zoos", 0, 0, 3), ("kept", "I hate zoos", "zoos", 3, 0, 0)]
     other = [("other", "I hate zoos", "zoos", 0, 3, 0)]
     rows = pd.DataFrame(taught * 100 + other * 300, columns=["kind", "text", "target", *EVIDENCE])
-    train(replace(recipe, kinds=("kept",), rate=0.02, kept=0.9), rows, tmp_path / "new")
+    train(recipe | {"kinds": ["kept"], "rate": 0.02, "kept": 0.9}, rows, tmp_path / "new")
     evidence, _ = Verifier(str(tmp_path / "new")).rate(rows["target"][:2], rows["text"][:2])
     assert evidence.argmax(axis=1).tolist() == [2, 0]
 
@@ -57,7 +56,7 @@ def test_the_share_that_is_kept_scales_the_change_and_so_gives_another_version(r
     changes, versions = [], set()
     for kept in (1, 0.5):
         folder = tmp_path / str(kept)
-        train(replace(recipe, kept=kept, layers=1), rows, folder)
+        train(recipe | {"kept": kept, "layers": 1}, rows, folder)
         weights = load_file(folder / adapters.WEIGHTS)
         first = min(name for name in weights if "lora_A" in name)
         changes.append(weights[first.replace("_A", "_B")].float() @ weights[first].float())

@@ -9,7 +9,7 @@ import pytest
 from bcare import UserError, compare, paths
 from bcare.builder import book, study_plan
 from bcare.commands import cli
-from bcare.experiment import datasets, table_store
+from bcare.experiment import cells, datasets, table_store
 from bcare.experiment.study import Study
 from bcare.inference import calls
 from bcare.inference.prompts import clean
@@ -117,7 +117,7 @@ def test_the_continuous_and_aware_forms(server):
     assert evidence.profiles(study, server.model, "continuous")["evidence_favor"].eq(2.5).all()
     server.bodies.clear()
     shown = study.rows().assign(prediction=["NONE", "", "FAVOR"])
-    aware = evidence.aware(study, server.model, shown)
+    aware = cells.run("08_prediction_aware").aware_profiles(study, server.model, shown)
     assert aware[EVIDENCE].notna().all(axis=1).tolist() == [True, False, True]
     sent = {text_in(body): message(body) for body in server.bodies}
     first, _, last = texts(study)

@@ -76,7 +76,9 @@ def test_probabilities_agree_with_transformers_on_the_same_weights(url):
 
 
 def test_the_aware_and_direct_forms_are_held_to_their_schema(url):
-    requests = [f("bike lanes", TEXT, LABELS, "NONE") for f in (ratings.aware, ratings.direct)]
+    requests = [
+        ratings.request(x, "bike lanes", TEXT, LABELS, shown="NONE") for x in ("aware", "direct")
+    ]
     replies = ask(url, *requests)
     found = [
         ratings.parse(x["texts"][0], asked) for x, asked in zip(replies, requests, strict=True)

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from bcare import UserError
-from bcare.experiment import stages
+from bcare.experiment import cells, stages
 from bcare.experiment.datasets import LABELS
 from bcare.experiment.study import Study
 from bcare.inference import prompts, ratings
@@ -18,7 +18,7 @@ from bcare.stance import classifiers, evidence
 def test_the_blind_request_is_the_same_whatever_the_prediction_or_gold_label(model):
     stage, asked = evidence.stage(Verifier(model)), []
 
-    def ask(requests):
+    def ask(requests, _):
         asked.append(repr(requests).encode())
         return [[{"failure": "not run"}] for _ in requests]
 
@@ -34,7 +34,7 @@ def test_braces_in_a_text_or_target_are_not_a_template():
     wordings = [prompts.ZERO_SHOT, prompts.FEW_SHOT, prompts.INSTRUCTION]
     requests = [prompts.classify(target, text, LABELS, wording) for wording in wordings]
     requests += prompts.blind_questions(target, text, LABELS)
-    requests += prompts.aware_questions(target, text, LABELS, "FAVOR")
+    requests += cells.run("08_prediction_aware").aware_questions(target, text, LABELS, "FAVOR")
     for request in requests:
         assert text in request.prompt.message
         assert target in request.prompt.message
@@ -83,10 +83,12 @@ def test_a_file_of_prompts_takes_the_place_of_ours(tmp_path):
     )
     assert blind.schema == ratings.blind("", "", LABELS).schema
     assert ratings.blind("tea", "Hi", LABELS[:2], style=str(file)).prompt.message == "Two. Hi"
-    assert ratings.aware("tea", "Hi", LABELS, "NONE", str(file)).prompt.message == "NONE? Hi"
-    assert ratings.direct("a", "b", LABELS, "NONE", str(file)) == ratings.direct(
-        "a", "b", LABELS, "NONE"
+    assert (
+        ratings.request("aware", "tea", "Hi", LABELS, str(file), "NONE").prompt.message
+        == "NONE? Hi"
     )
+    direct = "direct", "a", "b", LABELS
+    assert ratings.request(*direct, str(file), "NONE") == ratings.request(*direct, shown="NONE")
     asked = prompts.classify("tea", "Hi.", LABELS, classifiers.wording(study, evidence.LAPTOP))
     assert (asked.prompt.message, asked.options) == (
         "On tea: Hi. Say FAVOR, AGAINST or NONE.",

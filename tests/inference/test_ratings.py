@@ -49,7 +49,7 @@ def test_ratings_are_found_by_key_whatever_surrounds_them(answer):
 
 
 def test_the_aware_request_is_the_blind_one_plus_a_line():
-    aware = ratings.aware("homework", "I love it", LABELS, "AGAINST")
+    aware = ratings.request("aware", "homework", "I love it", LABELS, shown="AGAINST")
     lines = aware.prompt.message.splitlines()
     (added,) = [line for line in lines if line not in ORDINAL.prompt.message.splitlines()]
     assert added.endswith("AGAINST")
@@ -58,7 +58,7 @@ def test_the_aware_request_is_the_blind_one_plus_a_line():
 
 
 def test_the_direct_request_has_one_key():
-    direct = ratings.direct("homework", "I love it", LABELS, "NONE")
+    direct = ratings.request("direct", "homework", "I love it", LABELS, shown="NONE")
     assert ratings.parse('{"correct": 2}', direct) == {"correct": 2}
 
 

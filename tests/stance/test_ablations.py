@@ -5,9 +5,11 @@ import pytest
 from scipy.stats import chisquare
 
 from bcare.errors import UserError
-from bcare.experiment import table_store
+from bcare.experiment import cells, table_store
 from bcare.experiment.study import Study
-from bcare.stance import baselines, evidence
+from bcare.stance import baselines
+
+random_labels = cells.run("08_prediction_aware").random_labels
 
 
 def examples(dataset, count):
@@ -17,18 +19,18 @@ def examples(dataset, count):
 def test_a_random_label_does_not_depend_on_the_other_rows():
     rows = pd.concat([examples("semeval", 200), examples("pstance", 200)], ignore_index=True)
     some = rows.sample(60, replace=True, random_state=0)
-    expected = evidence.random_labels(rows).loc[some.index]
-    pd.testing.assert_frame_equal(evidence.random_labels(some), expected)
+    expected = random_labels(rows).loc[some.index]
+    pd.testing.assert_frame_equal(random_labels(some), expected)
 
 
 def test_random_labels_stay_those_of_the_recorded_tables():
-    drawn = evidence.random_labels(examples("semeval", 12))["prediction"]
+    drawn = random_labels(examples("semeval", 12))["prediction"]
     assert "".join(drawn.str[0]) == "NAANFNFNAFAN"
 
 
 @pytest.mark.parametrize(("dataset", "classes"), [("covid19", 3), ("pstance", 2)])
 def test_random_labels_are_even_over_the_datasets_own_classes(dataset, classes):
-    counts = evidence.random_labels(examples(dataset, 3000))["prediction"].value_counts()
+    counts = random_labels(examples(dataset, 3000))["prediction"].value_counts()
     assert set(counts.index) == set(["FAVOR", "AGAINST", "NONE"][:classes])
     assert chisquare(counts).pvalue > 0.001
 

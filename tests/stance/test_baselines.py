@@ -17,7 +17,7 @@ from bcare.experiment.stages import ENTAILER
 from bcare.experiment.study import Study
 from bcare.inference import models, prompts
 from bcare.inference.calls import Score
-from bcare.stance import baselines, classifiers, evidence, risk_frames
+from bcare.stance import baselines, classifiers, risk_frames
 from conftest import SMOL, T5
 
 pytestmark = pytest.mark.slow
@@ -129,9 +129,10 @@ def test_what_a_shown_label_adds_to_every_text_is_no_risk(script, monkeypatch):
     monkeypatch.setattr(datasets, "load", lambda *_: alike)
     shown = pd.concat([rows.assign(prediction=x) for x in datasets.LABELS], ignore_index=True)
     assert correctness(VERIFIER, shown).nunique() == 1
-    fair = evidence.aware(study, VERIFIER, shown, centring="shown")
+    aware = cells.run("08_prediction_aware").aware_profiles
+    fair = aware(study, VERIFIER, shown)
     assert not frames.score(scores.risk, fair).any()
-    assert frames.score(scores.risk, evidence.aware(study, VERIFIER, shown)).any()
+    assert frames.score(scores.risk, aware(study, VERIFIER, shown, centring="blind")).any()
 
 
 def test_a_larger_panel_asks_only_about_its_new_rows(script):

@@ -6,6 +6,7 @@ import pytest
 from scipy.special import expit, logit
 
 from bcare.errors import UserError
+from bcare.experiment import cells
 from bcare.experiment.study import Study
 from bcare.inference import models
 from bcare.inference.verifier import Verifier
@@ -14,6 +15,7 @@ from bcare.stance import evidence, risk_frames
 pytestmark = pytest.mark.slow
 
 LAPTOP = evidence.LAPTOP
+chapter = cells.run("08_prediction_aware")
 
 
 def values(table):
@@ -32,21 +34,24 @@ def test_uncentred_evidence_is_three_times_the_recorded_probability(study):
 
 
 def test_centring_on_the_shown_label_cancels_its_mean_pull(study):
-    lots = evidence.random_labels(study.rows())
-    seeing = evidence.aware(study, LAPTOP, lots, "continuous", "shown")
+    lots = chapter.random_labels(study.rows())
+    seeing = chapter.aware_profiles(study, LAPTOP, lots, "continuous", "shown")
     blind = evidence.profiles(study, LAPTOP, "continuous")
     moved = pd.DataFrame(logit(values(seeing) / 3) - logit(values(blind) / 3))
     means = moved.groupby(lots["prediction"]).apply(lambda rows: rows.head(40).mean())
     assert means.to_numpy() == pytest.approx(np.zeros((3, 3)), abs=1e-6)
 
 
-def test_the_default_subtracts_the_same_leaning_from_aware_and_blind_answers(study):
-    lots = evidence.random_labels(study.rows())
+def test_blind_centring_subtracts_the_same_leaning_from_aware_and_blind_answers(study):
+    lots = chapter.random_labels(study.rows())
     removed = [
         logit(values(raw) / 3) - logit(values(centred) / 3)
         for raw, centred in [
-            [evidence.aware(study, LAPTOP, lots, "continuous", *how) for how in (["none"], [])],
-            [evidence.profiles(study, LAPTOP, "continuous", *how) for how in (["none"], [])],
+            [
+                chapter.aware_profiles(study, LAPTOP, lots, "continuous", how)
+                for how in ("none", "blind")
+            ],
+            [evidence.profiles(study, LAPTOP, "continuous", how) for how in ("none", "blind")],
         ]
     ]
     assert removed[0] == pytest.approx(removed[1], abs=1e-6)
@@ -55,21 +60,21 @@ def test_the_default_subtracts_the_same_leaning_from_aware_and_blind_answers(stu
 
 def test_a_rows_evidence_does_not_depend_on_the_other_rows_or_models(study):
     many = risk_frames.predictions(study, ["tfidf", risk_frames.LLMS[0]])
-    among_many = evidence.aware(study, LAPTOP, many, "continuous", "shown")
-    alone = evidence.aware(study.but(limit=2), LAPTOP, many.head(2), "continuous", "shown")
+    among_many = chapter.aware_profiles(study, LAPTOP, many, "continuous", "shown")
+    alone = chapter.aware_profiles(study.but(limit=2), LAPTOP, many.head(2), "continuous", "shown")
     assert values(alone) == pytest.approx(values(among_many.head(2)))
 
 
 def test_a_label_that_no_row_drew_has_no_shift(study, monkeypatch):
-    monkeypatch.setattr(evidence, "random_labels", lambda rows: rows.assign(prediction="FAVOR"))
-    assert evidence.label_shift(study, LAPTOP, "semeval", "NONE").tolist() == [0, 0, 0]
+    monkeypatch.setattr(chapter, "random_labels", lambda rows: rows.assign(prediction="FAVOR"))
+    assert chapter.label_shift(study, LAPTOP, "semeval", "NONE").tolist() == [0, 0, 0]
 
 
 def test_an_unknown_centring_is_named(study):
     with pytest.raises(UserError, match="centring"):
         evidence.profiles(study, LAPTOP, centring="shown")
     with pytest.raises(UserError, match="centring"):
-        evidence.aware(study, LAPTOP, study.rows().assign(prediction="FAVOR"), centring="both")
+        chapter.aware_profiles(study, LAPTOP, chapter.random_labels(study.rows()), centring="both")
 
 
 class Swayed:
@@ -93,8 +98,8 @@ def test_a_shift_that_ignores_the_text_is_undone_on_twelve_classroom_rows(monkey
     study, verifier = Study(["classroom"], 12), "google/flan-t5-small"
     shown = study.rows().assign(prediction=["FAVOR", "AGAINST", "NONE"] * 3 + ["FAVOR"] * 2 + [""])
     blind = values(evidence.profiles(study, verifier, "continuous"))
-    even = values(evidence.aware(study, verifier, shown, "continuous", "shown"))
-    uneven = values(evidence.aware(study, verifier, shown, "continuous", "blind"))
+    even = values(chapter.aware_profiles(study, verifier, shown, "continuous", "shown"))
+    uneven = values(chapter.aware_profiles(study, verifier, shown, "continuous", "blind"))
     assert even[:11] == pytest.approx(blind[:11], abs=1e-4)
     assert (uneven[0] > blind[0]).all() and (uneven[2] < blind[2]).all()
     assert np.isnan(even[11]).all()

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from bcare import UserError
+from bcare.experiment import cells
 from bcare.experiment.study import Study
 from bcare.stance import fine_tuned, risk_frames
 
@@ -25,7 +26,7 @@ def test_it_learns_the_training_labels_and_dropout_varies_around_them(tmp_path, 
     assert set(found["family"]) == {"supervised"}
 
     # The kept adapter is used again: training would take more calls than this.
-    dropped = study.run(fine_tuned.dropout("fine-tuned", max_calls=20))
+    dropped = study.run(cells.run("17_better_classifiers", max_calls=20).dropout("fine-tuned"))
     gaps = np.abs(dropped["p_favor"] - found["p_favor"])
     assert 0 < gaps.max() < 0.3
 

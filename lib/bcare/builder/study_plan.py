@@ -63,8 +63,10 @@ def _greedy(study: Study, model: str) -> None:
 
 def _ablations(study: Study, model: str) -> None:
     if model == _LAPTOP:
-        evidence.aware(study, model, risk_frames.predictions(study, risk_frames.BASE_MODELS))
-        evidence.aware(study, model, evidence.random_labels(study.rows()))
+        chapter = cells.run("08_prediction_aware")
+        predicted = risk_frames.predictions(study, risk_frames.BASE_MODELS)
+        for shown in (predicted, chapter.random_labels(study.rows())):
+            chapter.aware_profiles(study, model, shown, centring="none")
     else:
         evidence.profiles(study, model)
 
@@ -85,6 +87,10 @@ def _baselines(study: Study, model: str) -> None:
 
 def _timing(study: Study, model: str) -> None:
     study.run(replace(evidence.stage(Verifier(model)), name="verifier_timing"))
+
+
+def _dropout(study: Study, model: str) -> None:
+    study.run(cells.run("17_better_classifiers", max_calls=study.max_calls).dropout(model))
 
 
 def _published(kind: str, study: Study, model: str) -> None:
@@ -143,7 +149,7 @@ PLAN = (
     Part("stronger_bases", [_LAPTOP, "large"], _predictions),
     _Trained("fine_tuned", fine_tuned.SEEDS, _predictions),
     _Trained("fine_tuned_dev", [fine_tuned.NAME], _predictions, 400, split="dev"),
-    _Trained("dropout", [fine_tuned.NAME], lambda s, x: s.run(fine_tuned.dropout(x, s.max_calls))),
+    _Trained("dropout", [fine_tuned.NAME], _dropout),
     *(
         _Quiz(
             f"cue_{kind}_{name}",

@@ -4,8 +4,9 @@ python -m bcare.builder.verifier_training compact --out FOLDER
 """
 
 import argparse
-from dataclasses import asdict, dataclass
+import json
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -17,38 +18,10 @@ from bcare.inference import adapters
 EVIDENCE = frames.class_columns("evidence", LABELS)
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """An encoder whose top `layers` get an adapter, trained for one epoch on some `kinds` of post.
-
-    No kinds means all. Only the share `kept` of the adapter's change to the encoder is saved, since
-    a model that stays near the pretrained one does better on real texts.
-    """
-
-    encoder: str
-    rate: float
-    kept: float
-    kinds: tuple[str, ...] = ()
-    layers: int = 4
-    seed: int = 0
-
-    def chosen(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """The rows that it learns from."""
-        return pd.concat(rows[rows["kind"] == x] for x in self.kinds or rows["kind"].unique())
-
-
-# Posts that imitate a keyword search's results: blunt, noisy, and often only implying a stance.
-STREAMS = (
-    *("campaigns", "causes", "politicians", "programmes"),
-    *("restrictions", "rollouts", "rules", "worldviews"),
-)
-_ENCODER = "MoritzLaurer/deberta-v3-{}-zeroshot-v2.0"
-RECIPES = {
-    "compact": Recipe(_ENCODER.format("base"), 4e-4, 0.6),
-    "compact-large": Recipe(
-        _ENCODER.format("large"), 3e-4, 0.65, ("comments", "everyday", *STREAMS)
-    ),
-}
+def recipe(name: str) -> dict[str, Any]:
+    """How a shipped verifier was trained, as its manifest says."""
+    manifest = json.loads((adapters.SHIPPED[name] / adapters.MANIFEST).read_bytes())
+    return {"encoder": manifest["encoder"], **manifest["training"]}
 
 
 def posts() -> pd.DataFrame:
@@ -66,21 +39,25 @@ def posts() -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["kind", "text", "target", *EVIDENCE])
 
 
-def train(recipe: Recipe, rows: pd.DataFrame, out: Path) -> None:
-    """Train a new adapter on the recipe's share of these rows, and save it as a verifier."""
+def train(how: dict[str, Any], rows: pd.DataFrame, out: Path) -> None:
+    """Train an adapter on the top `layers` for one epoch, on some `kinds` of post or else all.
+
+    Only the share `kept` of its change to the encoder is saved, since a model that stays near the
+    pretrained one does better on real texts.
+    """
     from bcare.inference.backends import training
 
-    rows = recipe.chosen(rows)
-    model = training.Lora(recipe.encoder, len(LABELS), layers=recipe.layers, seed=recipe.seed)
+    rows = pd.concat(rows[rows["kind"] == kind] for kind in how["kinds"] or rows["kind"].unique())
+    model = training.Lora(how["encoder"], len(LABELS), layers=how["layers"], seed=how["seed"])
     model.read_in_int8(rows)
-    model.fit(rows, rows[EVIDENCE], 1, recipe.rate)
-    model.save(out, recipe.kept)
-    adapters.write_manifest(out, labels=LABELS, rows=len(rows), **asdict(recipe))
+    model.fit(rows, rows[EVIDENCE], 1, how["rate"])
+    model.save(out, how["kept"])
+    adapters.write_manifest(out, labels=LABELS, **how | {"rows": len(rows)})
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=RECIPES)
+    parser.add_argument("name", choices=adapters.SHIPPED)
     parser.add_argument("--out", type=Path, required=True)
     arguments = parser.parse_args()
-    train(RECIPES[arguments.name], posts(), arguments.out)
+    train(recipe(arguments.name), posts(), arguments.out)

@@ -185,15 +185,6 @@ def label_line(target: str, shown: str) -> str:
     return f"A classifier says the author's opinion of {target} is {SENTIMENT_WORDS[shown]}."
 
 
-def aware_questions(target: str, text: str, labels: Sequence[str], shown: str) -> list[Score]:
-    """The blind questions, each with one more line that gives a prediction."""
-    line = f"\n{label_line(target, shown)}"
-    return [
-        replace(each, prompt=replace(each.prompt, after=line + each.prompt.after))
-        for each in blind_questions(target, text, labels)
-    ]
-
-
 def hypothesis(text: str, claim: str) -> Score:
     """Asks an entailment model whether a text entails or contradicts a claim."""
     return Score(Prompt("", clean(text), "", claim), ("entailment", "contradiction"))

@@ -31,15 +31,19 @@ class Unreadable(ValueError):
     """A reply that holds no ratings. Its row fails, and the run goes on."""
 
 
-def _request(
+def request(
     name: str,
     target: str,
     text: str,
     labels: Sequence[str],
-    style: str,
+    style: str = "paper",
     shown: str = "",
     meanings: Mapping[str, str] = MEANINGS,
 ) -> Generate:
+    """The request "blind" or "continuous", or with a label `shown`, "aware" or "direct".
+
+    "direct" asks how correct that label is, under the key `correct`. The others ask for a profile.
+    """
     task, keys = (_CORRECTNESS, ["correct"]) if name == "direct" else (_EVIDENCE, list(labels))
     is_whole = name != "continuous"
     stances = "\n".join(f"- {x}: {meanings[x]}" if x in meanings else f"- {x}" for x in labels)
@@ -74,24 +78,10 @@ def blind(
 ) -> Generate:
     """Asks for a profile. There is no argument that could carry a prediction."""
     name = "blind" if scale == "ordinal" else "continuous"
-    return _request(name, target, text, labels, style, meanings=meanings)
+    return request(name, target, text, labels, style, meanings=meanings)
 
 
-def aware(
-    target: str, text: str, labels: Sequence[str], shown: str, style: str = "paper"
-) -> Generate:
-    """The blind request, with one more line that gives a prediction."""
-    return _request("aware", target, text, labels, style, shown)
-
-
-def direct(
-    target: str, text: str, labels: Sequence[str], shown: str, style: str = "paper"
-) -> Generate:
-    """Asks how correct a prediction is, under the key `correct`."""
-    return _request("direct", target, text, labels, style, shown)
-
-
-def parse(answer: str, request: Request) -> dict[str, float]:
+def parse(answer: str, asked: Request) -> dict[str, float]:
     """The ratings in an answer, by key, never rounded or clipped. `Unreadable` says what is wrong.
 
     The object may have words or a code fence around it, and its keys may differ in case. A draft
@@ -104,7 +94,7 @@ def parse(answer: str, request: Request) -> dict[str, float]:
         raise Unreadable("the reply holds no JSON object") from error
     found = {key.strip().casefold(): value for key, value in found.items()}
     ratings = {}
-    for key, rule in json.loads(vars(request)["schema"])["properties"].items():
+    for key, rule in json.loads(vars(asked)["schema"])["properties"].items():
         value: Any = found.get(key.casefold())
         if type(value) not in (int, float) or not 0 <= value <= 3:
             raise Unreadable(f"the reply has no number from 0 to 3 for {key}")

@@ -14,12 +14,14 @@ from scipy.special import expit, softmax
 from bcare import paths, scores
 from bcare.errors import UserError
 from bcare.files.labels import LabelSet
+from bcare.files.typed import check_names
 from bcare.inference import adapters, calls, models, prompts, ratings
 from bcare.inference.backends import checkpoints
 from bcare.inference.calls import Reply, Request, Score
 from bcare.scores import Floats
 
 MAX_CALLS = 10_000
+SCALES = ("ordinal", "continuous")
 # Where P(yes) passes from none to weak, moderate and strong. Chosen on dev, with the prompts.
 CUT_POINTS = (0.25, 0.5, 0.75)
 Pair = tuple[str, str]
@@ -43,12 +45,6 @@ def kind(model: str, prompt_style: str = "small") -> str:
     if checkpoints.resolve(model).classifier:
         return "entailment"
     return "questions" if prompt_style == "small" else "ratings"
-
-
-def check_scale(scale: str) -> None:
-    """Refuse a name that is neither of the two scales."""
-    if scale not in ("ordinal", "continuous"):
-        raise UserError(f'scale must be "ordinal" or "continuous", not {scale!r}.')
 
 
 def on_scale(logodds: Floats, scale: str) -> Floats:
@@ -75,7 +71,7 @@ class Verifier:
         prompt_style: str = "small",
         max_calls: int | str | None = "auto",
     ) -> None:
-        check_scale(scale or "ordinal")
+        check_names([scale or "ordinal"], SCALES, "scale")
         prompts.check_style(prompt_style)
         self.model, self.labels, self.prompt_style = model, labels or LabelSet(), prompt_style
         self.kind = kind(model, prompt_style)

@@ -13,7 +13,6 @@ from scipy.special import softmax
 from bcare import paths
 from bcare.errors import UserError
 from bcare.experiment import datasets, frames
-from bcare.experiment.study import Ask, Stage
 from bcare.experiment.table_store import Spec
 from bcare.inference import adapters, calls, models
 from bcare.inference.backends import checkpoints
@@ -25,7 +24,6 @@ SEEDS = (NAME, f"{NAME}-2", f"{NAME}-3")
 ENCODER = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
 # The rate was chosen on dev. The layers, rows and epochs are what two cores allow.
 LAYERS, ROWS, EPOCHS, RATE = 4, 1500, 2, 1e-3
-DROPOUT_PASSES = 5
 
 
 def recipe(model: str, dataset: str) -> Spec:
@@ -69,13 +67,3 @@ def probabilities(
             found = softmax(logits, axis=-1).mean(axis=0)
         parts.append(pd.DataFrame(found.round(6), rows.index, columns))
     return pd.concat(parts).loc[examples.index].assign(truncated=False, failure="")
-
-
-def dropout(model: str, max_calls: int | None) -> Stage:
-    """The stage of Monte Carlo dropout, which acts on the trained layers only."""
-
-    def compute(examples: pd.DataFrame, ask: Ask) -> pd.DataFrame:
-        return probabilities(examples, model, max_calls, DROPOUT_PASSES)
-
-    passes = {"passes": DROPOUT_PASSES}
-    return Stage("dropout", 1, ENCODER, lambda dataset: recipe(model, dataset) | passes, compute)
