@@ -3,7 +3,7 @@
 All that it needs is fitted on dev rows, so it scores a new row on its own.
 """
 
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, astuple, dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -27,8 +27,9 @@ class Blend:
     threshold: float = 0.5
 
     def __post_init__(self) -> None:
-        if not (-np.inf < self.low <= self.high < np.inf and 0 <= self.weight <= 1):
-            raise UserError("A blend needs a finite range, low <= high, and a weight from 0 to 1.")
+        is_finite = np.isfinite(astuple(self)).all()
+        if not (is_finite and self.low <= self.high and 0 <= self.weight <= 1):
+            raise UserError("A blend needs finite numbers, low <= high and a weight from 0 to 1.")
 
     def scale(self, score: ArrayLike) -> Floats:
         """U between 0 and 1. A score outside the dev range goes to the nearer end."""
@@ -53,13 +54,9 @@ class Blend:
     @classmethod
     def from_json(cls, text: str) -> Self:
         """The blend that `to_json` wrote."""
-        return versioned.loads(
-            text,
-            FORMAT,
-            lambda saved: cls(*(float(saved[each.name]) for each in fields(cls))),
-            "This blend",
-            "This is not a saved blend: give what Blend.to_json wrote.",
-        )
+        damaged = "This is not a saved blend: give what Blend.to_json wrote."
+        with versioned.reading(text, FORMAT, "This blend", damaged) as saved:
+            return cls(*(float(saved[each.name]) for each in fields(cls)))
 
 
 def fit(errors: ArrayLike, score: ArrayLike, corrector: ArrayLike) -> Blend:
