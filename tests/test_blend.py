@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -59,7 +60,8 @@ def test_format_1():
     assert Blend.from_json(text).to_json() == text
     with pytest.raises(UserError, match="newer"):
         Blend.from_json(text.replace('"format": 1', '"format": 2'))
-    for broken in ["", "[]", "{}", text.replace("0.25", "7"), text.replace("0.25", "NaN")]:
+    no_threshold = json.dumps(json.loads(text) | {"threshold": np.nan})
+    for broken in ["", "[]", "{}", no_threshold, *(text.replace("0.25", x) for x in ("7", "NaN"))]:
         with pytest.raises(UserError, match="not a saved blend"):
             Blend.from_json(broken)
 

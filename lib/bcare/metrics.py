@@ -37,13 +37,6 @@ def _groups(errors: ArrayLike, risk: ArrayLike) -> tuple[np.ndarray, np.ndarray]
     return sizes, np.diff(found, prepend=0)
 
 
-@np.errstate(invalid="ignore")
-def _area(right: Floats, wrong: Floats) -> Floats:
-    """The AUROC, from each group's correct rows and errors along the first axis."""
-    won, tied = (np.einsum("g...,g...", right, x) for x in (np.cumsum(wrong, axis=0), wrong))
-    return (won - tied / 2) / (right.sum(axis=0) * wrong.sum(axis=0))
-
-
 class WeightedAuroc:
     """One score's AUROC under any row weights, for the price of one sort."""
 
@@ -57,10 +50,13 @@ class WeightedAuroc:
         shape = 2 * is_new.sum() + 2, len(flags)
         self._tally = sparse.csr_array((np.ones(len(flags), np.float32), cells), shape)
 
+    @np.errstate(invalid="ignore")
     def __call__(self, weights: NDArray[np.floating]) -> Floats:
         """One AUROC per column of `weights`, shape (n, b). NaN where one side has no weight."""
         tally = (self._tally @ weights).astype(float)
-        return _area(tally[::2], tally[1::2])
+        right, wrong = tally[::2], tally[1::2]
+        won, tied = (np.einsum("gb,gb->b", right, x) for x in (np.cumsum(wrong, axis=0), wrong))
+        return (won - tied / 2) / (right.sum(axis=0) * wrong.sum(axis=0))
 
 
 def auroc(errors: ArrayLike, risk: ArrayLike, weights: ArrayLike | None = None) -> float:
@@ -71,12 +67,10 @@ def auroc(errors: ArrayLike, risk: ArrayLike, weights: ArrayLike | None = None) 
     >>> auroc(errors=[1, 0, 1, 0], risk=[3, 2, 1, 0])
     0.75
     """
-    if weights is None:
-        sizes, wrong = _groups(errors, risk)
-        return float(_area(sizes - wrong, wrong))
-    if np.shape(weights) != np.shape(errors) or not np.greater_equal(weights, 0).all():
+    counts = np.ones(np.shape(errors)) if weights is None else np.asarray(weights, dtype=float)
+    if counts.shape != np.shape(errors) or not (counts >= 0).all():
         raise UserError("weights must hold one number for each row, and none below zero.")
-    return float(WeightedAuroc(errors, risk)(np.asarray(weights, dtype=float)[:, None])[0])
+    return float(WeightedAuroc(errors, risk)(counts.reshape(-1, 1))[0])
 
 
 def auprc(errors: ArrayLike, risk: ArrayLike) -> float:

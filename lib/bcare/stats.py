@@ -91,12 +91,13 @@ def evaluate(
     """A ranking's "AUROC", "AUPRC", "E-AURC" and "EC". With no resamples, the limits are NaN."""
     flags, scores = metrics.checked(errors, risk)
     order = np.lexsort([flags, scores])  # so that the draws do not depend on row order
-    capture = partial(metrics.error_capture, budget=budget)
-    functions = metrics.auroc, metrics.auprc, metrics.eaurc, capture
+    auroc = metrics.WeightedAuroc(flags[order], scores[order])
+    others = metrics.auprc, metrics.eaurc, partial(metrics.error_capture, budget=budget)
 
     def measure(counts: Counts) -> Floats:
         samples = (order.repeat(each) for each in counts.T.astype(int))
-        return np.transpose([[each(flags[at], scores[at]) for each in functions] for at in samples])
+        rest = [[each(flags[at], scores[at]) for each in others] for at in samples]
+        return np.column_stack([auroc(counts), rest]).T
 
     found = [summarise(each, level) for each in bootstrap(measure, len(flags), resamples, seed)]
     return dict(zip(("AUROC", "AUPRC", "E-AURC", "EC"), found, strict=True))
