@@ -88,7 +88,7 @@ time.sleep(0.3)"""
     for name in ("first", "second"):
         write_chapter(code, name=name)
     monkeypatch.setattr(running, "JOBS", 2)
-    running.execute_all([(x, small_book / x.name, {}) for x in edition.chapters(book.home())])
+    running.execute_all([(x, small_book / x.name, {}) for x in edition.read(book.home())])
     assert sorted(path.stem for path in small_book.iterdir()) == ["first", "second"]
 
 
@@ -99,7 +99,7 @@ def test_a_failure_ends_the_other_runs_and_leaves_no_result(small_book, monkeypa
     write_chapter(code, name="failing")
     monkeypatch.setattr(running, "JOBS", 2)
     with pytest.raises(UserError, match="failing failed: ZeroDivisionError.*unfinished.ipynb"):
-        running.execute_all([(x, small_book / x.name, {}) for x in edition.chapters(book.home())])
+        running.execute_all([(x, small_book / x.name, {}) for x in edition.read(book.home())])
     with FileLock("held", timeout=60):  # the endless chapter's kernel has let go
         assert [path.name for path in small_book.iterdir()] == ["failing.unfinished.ipynb"]
 

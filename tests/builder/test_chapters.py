@@ -36,7 +36,7 @@ def run():
     InteractiveShell.clear_instance()
 
 
-@pytest.mark.parametrize("path", edition.chapters(paths.HOME), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", edition.read(paths.HOME), ids=lambda path: path.stem)
 def test_a_student_can_rerun_any_cell_with_another_budget_and_the_shipped_summaries(
     path, run, work, tmp_path, monkeypatch
 ):

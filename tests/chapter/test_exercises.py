@@ -77,7 +77,7 @@ def test_exercises_bear_their_chapters_number_and_each_has_its_own_hint(path):
     for place, (title, options) in enumerate(openings, 1):
         assert title.startswith(f" {number}.{place} ") and ":nonumber:" in options
     solved = exercises.solutions(path).values()
-    hints = {exercises.hint(code) for code in solved}
+    hints = {exercises._HINT.match(code)[0] for code in solved}
     assert len(hints) == len(solved) and all(hint.endswith((".", "?")) for hint in hints)
 
 
@@ -177,7 +177,7 @@ def test_a_copy_is_the_book_and_a_second_one_keeps_what_was_changed(tmp_path, ca
     edition.write(copy)
     (kept,) = copy.rglob("*.kept-*")
     assert kept.read_text() == "mine" and kept.name in capsys.readouterr().err
-    assert [path.name for path in edition.chapters(copy)] == [path.name for path in CHAPTERS]
+    assert [path.name for path in edition.read(copy)] == [path.name for path in CHAPTERS]
     with pytest.raises(UserError, match="is the book itself"):
         edition.write(paths.HOME)
 

@@ -1,5 +1,9 @@
 """The folded answers of book/explorer.md, against the recorded results."""
 
+import html
+import json
+import re
+
 import numpy as np
 import pytest
 
@@ -7,8 +11,12 @@ from bcare.chapter import explorer
 
 
 @pytest.mark.slow
-def test_the_answers_to_things_to_try_are_true():
-    queues = {(each["setting"], each["verifier"]): each for each in explorer.recorded()}
+def test_the_answers_to_things_to_try_are_true(monkeypatch):
+    shown = {}
+    monkeypatch.setattr(explorer, "display", lambda bundle, raw: shown.update(bundle))
+    explorer.show()
+    data = re.search('id="explorer-data">(.*?)</script>', html.unescape(shown["text/html"]))[1]
+    queues = {(each["setting"], each["verifier"]): each for each in json.loads(data)}
     assert {verifier for _, verifier in queues} == {"laptop verifier", "large verifier"}
 
     def caught(setting, method="B-CARE", verifier="laptop verifier", percent=20):

@@ -55,7 +55,7 @@ def read_profile(profile: str) -> dict[str, Any]:
 
 def plan(book: Path, given: Mapping[str, Any]) -> dict[Path, dict[str, Any]]:
     """Each notebook, with those of the given parameters that it declares."""
-    notebooks = {path: parameters.declared(path) for path in edition.chapters(book)}
+    notebooks = {path: parameters.declared(path) for path in edition.read(book)}
     check_names(given, {name for names in notebooks.values() for name in names})
     return {
         path: parameters.resolve(names, {name: given[name] for name in given if name in names})
@@ -89,10 +89,10 @@ def build(
         sphinx["html_theme_options"] |= _launcher(out / "launch", repository)
     paths.replace(staging / "_config.yml", yaml.safe_dump(config))
 
-    chosen = [path for path in edition.chapters(staging) if path.stem in (only or planned)]
+    chosen = [path for path in edition.read(staging) if path.stem in (only or planned)]
     running.execute_all([(path, path, planned[path.stem]) for path in chosen])
 
-    settings = [*planned.values(), *map(parameters.declared, edition.chapters(staging))]
+    settings = [*planned.values(), *map(parameters.declared, edition.read(staging))]
     named = [x for values in settings for x in parameters.items(values)]
     private = {Path.cwd(), Path.home(), *(Path(x).expanduser().resolve().parent for x in named)}
     chapters = _without_folders(edition.read(staging), private)
@@ -144,7 +144,7 @@ def _for_own_data(staging: Path) -> None:
         else:
             path.unlink()
     shutil.copy(paths.HOME / "book" / "own" / "scorecard.md", staging / "book")
-    applying = [path.stem for path in edition.chapters(staging)]
+    applying = [path.stem for path in edition.read(staging)]
     paths.replace(staging / "_toc.yml", pages.render("own_toc.yml", applying=applying))
 
 

@@ -36,14 +36,10 @@ if not find_spec("bcare"):
 """
 
 
-def chapters(book: Path) -> list[Path]:
-    """A book's notebooks, without those that `paths.keep` has set aside."""
-    return sorted(path for path in book.glob("notebooks/*.ipynb") if ".kept-" not in path.name)
-
-
 def read(book: Path) -> pages.Chapters:
-    """A book's notebooks, loaded."""
-    return {path: nbformat.read(path, as_version=4) for path in chapters(book)}
+    """A book's notebooks, without those that `paths.keep` has set aside."""
+    found = sorted(book.glob("notebooks/*.ipynb"))
+    return {path: nbformat.read(path, as_version=4) for path in found if ".kept-" not in path.name}
 
 
 def write(folder: Path, student: bool = False, archive: str = "") -> None:
@@ -78,7 +74,7 @@ def write(folder: Path, student: bool = False, archive: str = "") -> None:
 def write_course(folder: Path) -> list[str]:
     """Write a course for nbgrader, and name its assignments: the chapters with graded exercises."""
     names = []
-    for path in chapters(paths.HOME):
+    for path in read(paths.HOME):
         notebook = exercises.for_students(path, secret=secrets.token_hex(8))
         if any(cell.metadata.get("nbgrader", {}).get("grade") for cell in notebook.cells):
             _save(notebook, folder / "source" / path.stem / path.name)

@@ -27,7 +27,7 @@ from bcare.errors import UserError
 # An answer rounded to three decimals passes.
 TOLERANCE = 0.00051
 _FENCE = re.compile(r"^```\{solution-(?:start|end)\} *(\S*)\n(?::.*\n)*```$", re.MULTILINE)
-_HINT = re.compile(r"# Hint: .*(?:\n# .*)?")
+_HINT = re.compile(r"# (Hint: .*(?:\n# .*)?)")
 EXERCISE = re.compile(r"^(`{3,})\{exercise\} *(.*)\n(?::.*\n)*((?s:.*?))\n\1$", re.MULTILINE)
 _SCAFFOLD = re.compile(r"\n*```python\n(.*?)\n```(?=\n.*````$)", re.DOTALL)
 # This opens the cell that a student works in.
@@ -80,12 +80,6 @@ def solutions(path: Path) -> dict[str, str]:
 def plainly(markdown: str, note: str = "") -> str:
     """Markdown with each exercise as plain text, which Colab and slides can show too."""
     return EXERCISE.sub(lambda x: f"**Exercise {x[2]}**{note}\n\n{x[3]}", markdown)
-
-
-def hint(solution: str) -> str:
-    """The comment of one or two lines that opens a solution's code, as "Hint: ...", or ""."""
-    found = _HINT.match(solution)
-    return found[0].removeprefix("# ").replace("\n#", "") if found else ""
 
 
 def for_students(path: Path, secret: str = "") -> NotebookNode:
@@ -151,7 +145,8 @@ def prepare_check(chapter: str, label: str, namespace: Mapping[str, Any]) -> Non
     names = dict(namespace)
     with capture_output():
         exec(solved[label], names)
-    _prepared[label] = copy.deepcopy(names["answer"]), hint(solved[label])
+    hint = _HINT.match(solved[label])
+    _prepared[label] = copy.deepcopy(names["answer"]), hint[1].replace("\n#", "") if hint else ""
     if (shell := get_ipython()) and _unless_blank not in shell.input_transformers_post:
         shell.input_transformers_post.append(_unless_blank)
 

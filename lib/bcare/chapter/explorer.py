@@ -51,18 +51,13 @@ def queues(frame: pd.DataFrame, methods: Sequence[str]) -> list[dict[str, Any]]:
     return found
 
 
-def recorded() -> list[dict[str, Any]]:
-    """The queues of the default study."""
-    frame = baselines.load(Study(), risk_frames.BASE_MODELS, evidence.LAPTOP)
-    return queues(frame, baselines.METHODS)
-
-
 def show() -> None:
-    """Show a working explorer of the `recorded` queues in a notebook."""
+    """Show a working explorer of the default study's queues in a notebook."""
+    rows = baselines.load(Study(), risk_frames.BASE_MODELS, evidence.LAPTOP)
     static = paths.HOME / "book" / "static"
     page = jinja2.Template((static.parent / "explorer.html.j2").read_text(encoding="utf-8")).render(
         style=(static / "book.css").read_text(encoding="utf-8"),
-        data=offer(recorded()).data,
+        data=offer(queues(rows, baselines.METHODS)).data,
         script=(static / "explorer.js").read_text(encoding="utf-8"),
     )
     frame = '<iframe title="Explorer" width="100%" frameborder="0" allowfullscreen srcdoc="{}">'

@@ -10,13 +10,12 @@ from os.path import isfile  # unlike Path's, it takes a text too long for a name
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from bcare import paths
 from bcare.errors import UserError
 from bcare.experiment import datasets, own
 from bcare.files.typed import amount, check_names, listed
 from bcare.inference import adapters, models
+from bcare.inference.backends import checkpoints
 from bcare.stance import own_results
 
 # What the book calls its verifiers.
@@ -88,8 +87,7 @@ def _literal(name: str, value: Any, kind: Any) -> Any:
 
 def _full_names() -> dict[str, str]:
     """Each recorded model, by the name that the book prints for it."""
-    pinned = yaml.safe_load((paths.DATA / "models.yml").read_bytes())
-    printed = {models.short_name(name): name for name in [*pinned, "tfidf"]}
+    printed = {models.short_name(name): name for name in [*checkpoints.pinned(), "tfidf"]}
     printed |= {word: name for name, word in VERIFIERS.items()}
     return {word.casefold(): name for word, name in printed.items()}
 
