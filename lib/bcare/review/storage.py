@@ -53,9 +53,9 @@ class Store:
         if not path.is_file():
             raise UserError(f"{self.folder} is not a review folder: make one with `bcare queue`.")
         damaged = f"{path} is damaged: restore it from a copy."
-        found = versioned.loads(path.read_bytes(), FORMAT, dict, self.folder, damaged)
-        if _NEEDED - set(found):
-            raise UserError(damaged)
+        with versioned.reading(path.read_bytes(), FORMAT, self.folder, damaged) as found:
+            if _NEEDED - set(found):
+                raise UserError(damaged)
         self.review = self.review or found["review"]
         if found["review"] != self.review:
             raise UserError(f"{self.folder} now holds another review: open it again.")
@@ -132,15 +132,12 @@ class Store:
         """The decisions that were taken over from other reviews, by their rows' key."""
         if not (path := self.home / CARRIED).exists():
             return {}
-
-        def read(fields: Manifest) -> Carried:
-            found = fields["decisions"].items()
-            if fields["format"] < 3:
+        damaged = f"{path} is damaged: delete it, and run `bcare queue --carry` again."
+        with versioned.reading(path.read_bytes(), FORMAT, path, damaged) as saved:
+            found = saved["decisions"].items()
+            if saved["format"] < 3:
                 found = [(key, [[label, "", False, 0]]) for key, label in found]
             return {key: [Decision._make([0, *x, CARRIED]) for x in own] for key, own in found}
-
-        damaged = f"{path} is damaged: delete it, and run `bcare queue --carry` again."
-        return versioned.loads(path.read_bytes(), FORMAT, read, path, damaged)
 
     def carry(self, known: Carried) -> None:
         """Replace the decisions that were taken over."""
