@@ -265,6 +265,24 @@ def test_concurrency_is_reached_and_not_passed_and_replies_keep_their_rows(serve
     assert [reply["texts"] for reply in replies] == [[str(i)] for i in range(25)]
 
 
+def test_replies_that_arrive_while_others_are_stored_come_in_one_batch(server, monkeypatch):
+    monkeypatch.setenv("BCARE_CONCURRENCY", "1")
+    last_is_sent = threading.Event()
+
+    def respond(body):
+        if len(server.bodies) == 9:
+            last_is_sent.set()
+        return completion()
+
+    server.respond = respond
+    batches = models.backend(server.model).answer([rate(f"text {i}") for i in range(9)])
+    early = [next(batches), next(batches)]
+    assert last_is_sent.wait(60)
+    late = list(batches)
+    assert len(late) <= 2
+    assert sorted(position for batch in early + late for position in batch) == list(range(9))
+
+
 def test_a_prompt_that_was_cut_silently_is_marked(server):
     server.script(completion(prompt_tokens=2048))
     replies = ask(server, rate("word " * 3000), rate("word " * 1500))

@@ -126,26 +126,29 @@ class Endpoint:
         """Replies as they arrive. A fault that would fail every request raises `UserError`."""
         workers, timeout = _setting("BCARE_CONCURRENCY"), _setting("BCARE_TIMEOUT") or 120
         self._client = self._connect(timeout)
+        arrived: dict[int, Reply] = {}
         faults: list[UserError] = []
 
-        def work(position: int) -> dict[int, Reply]:
+        def work(position: int) -> None:
             if faults:  # the threads run ahead of the caller, and must send no more
                 raise faults[0]
             try:
-                return {position: self._reply(requests[position])}
+                arrived[position] = self._reply(requests[position])
             except UserError as error:
                 faults.append(error)
                 raise
 
         with self._client:
             # The first goes alone, and shows what the server takes and how slow it is.
-            first = work(0)
-            yield first
+            first = self._reply(requests[0])
+            yield {0: first}
             # A server with one slot, such as Ollama, must get through them all in time.
-            workers = workers or min(CONCURRENCY, int(timeout / 2 / first[0]["seconds"])) or 1
+            workers = workers or min(CONCURRENCY, int(timeout / 2 / first["seconds"])) or 1
             # This pool's threads are daemons, so Ctrl-C does not wait for a slow server.
             with ThreadPool(min(workers, len(requests))) as pool:
-                yield from pool.imap_unordered(work, range(1, len(requests)))
+                for _ in pool.imap_unordered(work, range(1, len(requests))):
+                    if arrived:  # all at once, since a write to disk per reply would set the pace
+                        yield {position: arrived.pop(position) for position in list(arrived)}
 
     def _connect(self, timeout: int) -> Any:
         """A client that sends this host's key and no other, and retries what may pass."""
