@@ -72,10 +72,10 @@ def _listed(texts: Iterable[str]) -> list[str]:
 class Corrector:
     """A corrector, which `fit` trains. Call it on a text, or many, for the probability of error."""
 
-    def __init__(self, training: Training, encoder: str, layers: int | str) -> None:
+    def __init__(self, training: Training, saved: Path | None = None) -> None:
         with checkpoints.extra():
             from bcare.inference.backends.training import Classifier
-        self.training, self.classifier = training, Classifier(encoder, layers)
+        self.training, self.classifier = training, Classifier(training, saved)
 
     def __call__(self, texts: str | Iterable[str]) -> Floats:
         if isinstance(texts, str):
@@ -93,16 +93,11 @@ class Corrector:
     def load(cls, folder: str | Path) -> Self:
         """The corrector that `save` wrote."""
         folder = Path(folder).expanduser()
-        how = versioned.loads(
-            (folder / _MANIFEST).read_bytes() if (folder / _MANIFEST).is_file() else "",
-            FORMAT,
-            lambda saved: Training(**saved["training"]),
-            folder,
-            f"{folder} holds no saved corrector: name another folder.",
-        )
-        found = cls(how, str(folder), "all")
-        found.classifier.load_head(folder)
-        return found
+        manifest = (folder / _MANIFEST).read_bytes() if (folder / _MANIFEST).is_file() else ""
+        damaged = f"{folder} holds no saved corrector: name another folder."
+        with versioned.reading(manifest, FORMAT, folder, damaged) as saved:
+            how = Training(**saved["training"])
+        return cls(how, folder)
 
 
 def fit(texts: Iterable[str], errors: ArrayLike, how: Training | None = None) -> Corrector:
@@ -117,8 +112,8 @@ def fit(texts: Iterable[str], errors: ArrayLike, how: Training | None = None) ->
 # The dev rows and the test rows are scored by separate stages, and need the same corrector.
 @functools.lru_cache(maxsize=1)
 def _fit(texts: tuple[str, ...], errors: tuple[bool, ...], how: Training) -> Corrector:
-    found = Corrector(how, how.encoder, how.layers)
-    found.classifier.fit(texts, errors, how)
+    found = Corrector(how)
+    found.classifier.fit(texts, errors)
     return found
 
 

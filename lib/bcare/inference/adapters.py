@@ -3,7 +3,6 @@
 An adapter is a folder that PEFT can read, with a manifest. This module loads no model.
 """
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,14 +44,10 @@ def find(model: str) -> Adapter | None:
     folder = SHIPPED.get(model, Path(model).expanduser())
     if "://" in model or not (folder / MANIFEST).is_file():
         return None
-    encoder, labels = versioned.loads(
-        (folder / MANIFEST).read_bytes(),
-        FORMAT,
-        lambda saved: (saved["encoder"], tuple(saved["labels"])),
-        folder,
-        f"{folder / MANIFEST} is damaged: make the verifier again with `bcare distil`.",
-    )
-    version = hashlib.sha256((folder / WEIGHTS).read_bytes()).hexdigest()[:40]
+    damaged = f"{folder / MANIFEST} is damaged: make the verifier again with `bcare distil`."
+    with versioned.reading((folder / MANIFEST).read_bytes(), FORMAT, folder, damaged) as saved:
+        encoder, labels = saved["encoder"], tuple(saved["labels"])
+    version = paths.checksum(folder / WEIGHTS)[:40]
     return Adapter(folder, folder.resolve().name, encoder, labels, version)
 
 

@@ -212,11 +212,12 @@ def _last_states(model: Any, inputs: Tensor, mask: Tensor) -> Tensor:
 
 
 class Classifier(_PartlyFrozen):
-    """Any text `encoder`, to be trained in its top `layers` or "all", with one logit on token 0."""
+    """An encoder with one logit on token 0: as a `corrector.Training` says, or a `saved` one."""
 
     pool, clips_gradients = 4, False
 
-    def __init__(self, encoder: str, layers: int | str) -> None:
+    def __init__(self, how: Any, saved: Path | None = None) -> None:
+        encoder, layers = (str(saved), "all") if saved else (how.encoder, how.layers)
         checkpoint, verbosity = checkpoints.resolve(encoder), transformers.logging.get_verbosity()
         transformers.logging.set_verbosity_error()  # the pretraining head is dropped on purpose
         try:
@@ -226,8 +227,10 @@ class Classifier(_PartlyFrozen):
         if model.config.is_encoder_decoder or not hasattr(model, "embeddings"):
             raise UserError(f"{checkpoint.name} is not a text encoder: name one such as RoBERTa.")
         model.pooler = None
-        self.model, self.tokenizer = model, checkpoint.load("AutoTokenizer")
+        self.how, self.model, self.tokenizer = how, model, checkpoint.load("AutoTokenizer")
         self.head = nn.Linear(model.config.hidden_size, 1, device=local.device())
+        if saved:
+            self.head.load_state_dict(load_file(saved / _HEAD))
         self.bottom, self.top = None, model
         stack = next(each for each in model.modules() if isinstance(each, nn.ModuleList))
         frozen = max(0, len(stack) - layers) if isinstance(layers, int) else 0
@@ -265,9 +268,9 @@ class Classifier(_PartlyFrozen):
     def _upper(self, states: Tensor, mask: Tensor) -> Tensor:
         return self.head(_last_states(self.top, states, mask)[:, 0])[:, 0]
 
-    def fit(self, texts: Sequence[str], errors: Sequence[bool], how: Any) -> None:
-        """Train by binary cross-entropy, as a `corrector.Training` says."""
-        targets = torch.tensor(errors).float()
+    def fit(self, texts: Sequence[str], errors: Sequence[bool]) -> None:
+        """Train by binary cross-entropy."""
+        how, targets = self.how, torch.tensor(errors).float()
         # The head starts at the error rate, so that what is not learnt is still calibrated.
         error_rate = (targets.sum() + 1) / (len(texts) + 2)
         nn.init.zeros_(self.head.weight)
@@ -293,7 +296,3 @@ class Classifier(_PartlyFrozen):
         self.model.save_pretrained(folder)
         self.tokenizer.save_pretrained(folder)
         save_file(self.head.state_dict(), folder / _HEAD)
-
-    def load_head(self, folder: Path) -> None:
-        """Read the head that `save` wrote."""
-        self.head.load_state_dict(load_file(folder / _HEAD))
