@@ -110,6 +110,13 @@ def test_base_models_are_resampled_jointly():
     assert two.only(model="copy").by_setting("a")["n"].tolist() == [150]
 
 
+def test_base_models_with_different_rows_are_refused():
+    """Drawn apart, the rows that they share would count as independent."""
+    uneven = pd.concat([setting("x", "m", 0), setting("x", "copy", 0).head(149)])
+    with pytest.raises(UserError, match="lacks a row"):
+        compare.bootstrap(uneven, ["a"], 10)
+
+
 def test_verifiers_keep_their_own_rows_and_results():
     frames = {
         "first": setting("x", "a model", 0),

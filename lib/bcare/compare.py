@@ -17,11 +17,6 @@ SETTING = ["dataset", "model"]
 Metric = Callable[[ArrayLike, ArrayLike], stats.Statistic]
 
 
-def _check_distinct(rows: pd.DataFrame) -> None:
-    if "row" in rows and rows.filter([*SETTING, "split", "row"]).duplicated().any():
-        raise UserError("A model has a row twice: keep one, or group by what sets the two apart.")
-
-
 def measure(
     frame: pd.DataFrame, methods: Sequence[str], budget: float = 0.2, by: Sequence[str] = SETTING
 ) -> pd.DataFrame:
@@ -30,7 +25,8 @@ def measure(
         by = ["verifier", *by]
     results = []
     for group, rows in frame.groupby(list(by), sort=False):
-        _check_distinct(rows)
+        if "row" in rows and rows.filter([*SETTING, "split", "row"]).duplicated().any():
+            raise UserError("A model has a row twice: keep one, or group by what sets them apart.")
         errors = rows["is_error"]
         shared = dict(zip(by, group, strict=True)) | {"n": len(rows), "error rate": errors.mean()}
         ceiling = {"EC ceiling": metrics.capture_ceiling(errors, budget)}
@@ -89,14 +85,16 @@ def bootstrap(
 ) -> Aurocs:
     """Resample each dataset's examples, jointly for all methods and all settings that have them.
 
-    A `verifier` or `family` column is part of the setting. Examples with one value in the column
-    `cluster` are drawn together. `metric(errors, risk)` gives the statistic.
+    A `verifier` or `family` column is part of the setting, and only those may differ in their rows.
+    Examples with one `cluster` are drawn together. `metric(errors, risk)` gives the statistic.
     """
     by = [*frame.filter(["verifier", "family"]), *SETTING]
+    for _, rows in frame.groupby(by[:-1]):
+        if rows.value_counts(["row", "model"]).unstack().ne(1).any(axis=None):
+            raise UserError("A model lacks a row or has a row twice: give all the same rows.")
     # Drawing is slow, so the settings that have the same examples are drawn in one batch.
     batches: dict[tuple, list] = defaultdict(list)
     for _, rows in frame.groupby(by, sort=False):
-        _check_distinct(rows)
         rows = rows.sort_values("row").assign(n=len(rows))
         examples = rows["dataset"].iloc[0], frozenset(rows["row"])
         batches[examples] += [rows.assign(method=name, risk=rows[name]) for name in methods]
