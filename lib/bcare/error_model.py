@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, fields, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -90,20 +89,17 @@ def learn(model: LabelModel, truth: ArrayLike) -> ErrorModel:
 def load(text: str) -> ErrorModel:
     """The model that `ErrorModel.dumps` wrote, in this release or an earlier one."""
     damaged = "This is not an error model that bcare saved, or it is damaged: fit anew."
-    return versioned.loads(text, FORMAT, _read, "This error model", damaged)
-
-
-def _read(saved: dict[str, Any]) -> ErrorModel:
-    weights = {**saved["weights"]}
-    saved.setdefault("needs_probabilities", "doubt" in weights)  # format 1 does not say
-    model = ErrorModel(**{x.name: saved[x.name] for x in fields(ErrorModel) if x.name in saved})
-    if not weights or not all(map(math.isfinite, weights.values())):
-        raise ValueError("A weight is missing, or is no number.")
-    # A trial trips on an unknown feature, or a field of the wrong kind.
-    even = np.ones((1, len(model.labels))) / len(model.labels)
-    model.wrong(LabelModel([0], even, even, labels=model.labels))
-    model.check(model.verifiers, "")
-    return model
+    with versioned.reading(text, FORMAT, "This error model", damaged) as saved:
+        weights = {**saved["weights"]}
+        if not weights or not all(map(math.isfinite, weights.values())):
+            raise ValueError("A weight is missing, or is no number.")
+        saved.setdefault("needs_probabilities", "doubt" in weights)  # format 1 does not say
+        model = ErrorModel(**{x.name: saved[x.name] for x in fields(ErrorModel) if x.name in saved})
+        # A trial trips on an unknown feature, or a field of the wrong kind.
+        even = np.ones((1, len(model.labels))) / len(model.labels)
+        model.wrong(LabelModel([0], even, even, labels=model.labels))
+        model.check(model.verifiers, "")
+        return model
 
 
 def _features_of_format_1(model: LabelModel) -> dict[str, Floats]:

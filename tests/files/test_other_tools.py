@@ -121,6 +121,19 @@ def test_a_score_in_votes_is_no_confidence_and_rounding_past_one_is_no_fault():
     assert given.probabilities.tolist() == [[1, 0]] * 2
 
 
+def test_logits_come_before_a_confidence_that_is_named_like_one_labels_probability():
+    frame = pd.DataFrame(np.log(P), columns=["logit_favor", "logit_against", "logit_none"])
+    frame = frame.assign(prediction=["FAVOR", "AGAINST", "NONE"], pred_prob=np.max(P, axis=1))
+    assert np.allclose(prediction_file.read(frame).probabilities, P)
+
+
+def test_rows_that_a_table_of_evidence_leaves_empty_call_no_model(capsys):
+    rated = pd.DataFrame({"id": [1, 2], "evidence_favor": [None, 1], "evidence_against": [None, 2]})
+    frame = pd.DataFrame({"id": [1], "prediction": "FAVOR"})
+    bcare.rank(frame, evidence=rated, dry_run=True)
+    assert "is to rate" not in capsys.readouterr().err
+
+
 def test_an_unknown_code_is_named(run):
     run("rank", "in.csv", *CODES, content=f"prediction,{E}\nLABEL_7,3,0,0\n", status=2)
     assert CODES[1] not in run.said and "no such code" in run.said

@@ -240,3 +240,15 @@ def test_read_whole_keeps_the_rows_that_a_sort_put_above_the_header(tmp_path):
     for path in (tmp_path / "in.csv", book):
         (table,) = tables.read_whole(path, HEADER).values()
         assert (list(table.index), table.to_numpy().tolist()) == ([2, 5], ROWS[1:])
+
+
+def test_a_header_with_a_wrapped_cell_still_gives_the_separator(tmp_path):
+    (tmp_path / "in.csv").write_text('text;"my\nnote";prediction\nyes, do;a;FAVOR\n')
+    table = tables.read(tmp_path / "in.csv", ["text", "prediction"])
+    assert table.to_dict("records") == [{"text": "yes, do", "my note": "a", "prediction": "FAVOR"}]
+
+
+def test_a_long_row_is_named_though_an_earlier_cell_holds_a_quoted_tab(tmp_path):
+    (tmp_path / "in.tsv").write_text('text\tprediction\n"a\tb"\tFAVOR\nc\td\tNONE\n')
+    with pytest.raises(UserError, match="Row 3 has 3 cells"):
+        tables.read(tmp_path / "in.tsv", ["text", "prediction"])

@@ -24,19 +24,10 @@ _AMOUNT = "SHARE_OR_COUNT"
 def _reading() -> argparse.ArgumentParser:
     """The options of every command that reads a user's file."""
     parser: argparse.ArgumentParser = _Parser(add_help=False)
-    add = parser.add_argument_group("reading the file").add_argument
-    add(
-        "--labels",
-        metavar="A,B,C",
-        help="the label set, or what codes mean: 0=AGAINST,1=FAVOR (default: the labels that have "
-        "evidence columns, else FAVOR,AGAINST,NONE)",
-    )
-    add(
-        "--column",
-        action="append",
-        metavar="ROLE=NAME",
-        help="the column that holds the id, target, text, prediction, confidence or gold label",
-    )
+    roles = "A ROLE is id, target, text, prediction, confidence or gold."
+    add = parser.add_argument_group("reading the file", roles).add_argument
+    add("--labels", metavar="A,B,C", help="the label set, or what codes mean: 0=AGAINST,1=FAVOR")
+    add("--column", action="append", metavar="ROLE=NAME", help="the column that has this role")
     add("--prediction", action="append", metavar="NAME", help="its column; `rank` takes several")
     add("--target", metavar="TEXT", help="one target for every row")
     add("--encoding", help="of a text file, such as cp1252 (default: utf-8)")
@@ -67,14 +58,12 @@ def _add_ranking(command: Any) -> None:
 
     add = command("evaluate", help="measure a ranking against gold labels").add_argument
     add("file", help="with risk, prediction and gold; or a review folder")
-    add("--json", action="store_true", dest="as_json", help="print JSON, not a table")
     add("--plot", metavar="FILE", help="also draw the curves, as PNG, SVG or PDF")
     add("--budget", metavar=_AMOUNT, help="for error capture (default: 0.2)")
     add("--resamples", type=int, help="for the intervals (default: 1000, or 10000 with --against)")
     add("--score", action="append", help="a column risk_SCORE to measure, or bcare, entropy or msp")
     add("--against", action="append", metavar="SCORE", help="a rival, for paired differences")
     add("--by", action="append", metavar="COLUMN", help="measure each of its values apart")
-    add("--level", type=float, help="of the intervals (default: 0.95)")
     add("--seed", type=int, help="of the resamples")
 
     add = command("learn", help="fit an error probability to some gold labels").add_argument
@@ -95,8 +84,6 @@ def _add_reviewing(command: Any) -> None:
     add("--budget", metavar=_AMOUNT, help="audit included (default: the rows marked `review`)")
     add("--error-rate", type=float, help="a guess at the wrong share (default: 0.2)")
     add("--auroc", type=float, help="a guess at the ranking's AUROC (default: 0.75)")
-    add("--level", type=float, help="of the intervals (default: 0.95)")
-    add("--json", action="store_true", dest="as_json", help="print JSON")
 
     add = command("queue", help="draw a review queue, or plan the rest of one again").add_argument
     add("file", metavar="RANKED", help="a file from `bcare rank`")
@@ -120,8 +107,6 @@ def _add_reviewing(command: Any) -> None:
     add("--decisions", action="append", metavar="FILE", help="a sheet or log from elsewhere")
     add("--method", choices=("exact", "ppi"), help="ppi is prediction-powered")
     add("--bound", type=float, metavar="RATE", help="an error rate to certify, such as 0.05")
-    add("--level", type=float, help="of the intervals (default: 0.95)")
-    add("--json", action="store_true", dest="as_json", help="print JSON")
 
 
 def _add_book(command: Any) -> None:
@@ -167,6 +152,9 @@ def _parser() -> argparse.ArgumentParser:
     reading_command = functools.partial(commands.add_parser, parents=[_reading()])
     _add_ranking(reading_command)
     _add_reviewing(reading_command)
+    for add in (commands.choices[name].add_argument for name in ("evaluate", "plan", "report")):
+        add("--level", type=float, help="of the intervals (default: 0.95)")
+        add("--json", action="store_true", dest="as_json", help="print JSON")
     check = commands.add_parser("check", help="try a model behind an endpoint, in a few calls")
     check.add_argument("model", metavar="NAME@URL", help="its key is read from BCARE_API_KEY")
     _add_book(commands.add_parser)

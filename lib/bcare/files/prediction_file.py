@@ -127,65 +127,49 @@ def read(
     comes from the table `evidence`, joined on id, or else from the data's own columns. Of the
     `OPTIONS`, each list may be text with commas, or a dictionary. A ranked frame brings its own.
     """
-    source = data.to_pandas() if hasattr(type(data), "features") else data
-    frame, is_told = None, False
-    if isinstance(source, pd.DataFrame):
-        frame, is_told = source.copy(deep=False), "bcare" in source.attrs
-        options = frame.attrs["bcare"] = source.attrs.get("bcare", {}) | options
+    source, options = _source(data, options)
     encoding = options.get("encoding", "utf-8")
     table, chosen, others = _open(source, options, encoding)
     rated = table if evidence is None else tables.read(evidence, USUAL, encoding)
     headers = roles(table, chosen, others)
     cells = {role: tables.column(table, headers.get(role)) for role in NAMES}
 
-    if source is not data and "labels" not in options:
+    # The labels, and what they show to be wrong with the table.
+    if hasattr(type(data), "features") and "labels" not in options:
         options["labels"] = _class_labels(data.features, headers)
-    if asked := listed(options.get("labels", ())):
-        labels = LabelSet.parse(asked)
-    else:
-        labels = inferred(rated, table, cells["prediction"], is_ranked(table))
-    labels = labels.described(dict(pairs(options.get("describe", ()), "refute=it is denied")))
-
-    if frame is None and Path(source).suffix.lower() not in tables.UNQUOTED:
-        _check_whole(table, labels)
+    labels = _label_set(options, rated, table, cells["prediction"])
+    _check_whole(source, table, labels)
     _check_guesses(cells, chosen, labels, needs)
+
+    # The columns that must be there.
     if target := options.get("target"):
-        cure = "leave out --target, or rule the column out with --column target="
-        tables.refuse(cells["target"], ~spaced(cells["target"]).isin(["", target.strip()]), cure)
         header = headers.setdefault("target", "given target" if "target" in table else "target")
-        table[header] = cells["target"] = pd.Series(target, table.index, name=header)
+        table[header] = cells["target"] = _one_target(cells["target"], target).rename(header)
+    values, verifiers = _evidence(rated, labels)
     if evidence is not None:
         needs = [*needs, "id"]
-        if not labels.filled(rated, "evidence"):
-            raise UserError(f"{tables.title(evidence)} needs evidence_<label> for {labels}.")
-    elif "verifiable" in needs and not labels.filled(table, "evidence"):
+    elif values is None and "verifiable" in needs:
         needs = [*needs, "target", "text"]
     _require(table, headers, needs, source)
 
-    # A ranked file has such rows only if they were kept.
+    # Each row's meaning. A ranked file has rows with no label only if they were kept.
     keeps = options.get("keep_unlabelled", False) or NO_LABEL in " ".join(table.get("flag", ()))
     tidy, notes = _tidy(cells, labels, needs, keeps)
+    further = table[others].apply(_predicted, args=(labels, keeps))
     if evidence is not None:
-        rated = _joined(tidy, rated, chosen, evidence)
-    values = labels.evidence(rated)
-    rater = tables.matching(rated, [RATED_BY], "verifier") if values is not None else ""
-    probabilities = _probabilities(table, cells, labels, "confidence" in chosen)
-    if probabilities is None and "confidence" in headers:
+        if values is None:
+            raise UserError(f"{tables.title(evidence)} needs evidence_<label> for {labels}.")
+        positions = _joined(tidy, rated, chosen, evidence)
+        values, verifiers = values[positions], verifiers[positions]
+    chances = _probabilities(table, cells, labels, "confidence" in chosen)
+    if chances is None and "confidence" in headers:
         chosen["confidence"] = headers.pop("confidence")  # so that it stays ruled out
-    if not is_told:  # as it was when a frame was ranked
+
+    if "bcare" not in getattr(data, "attrs", ()):  # or else these were told when it was ranked
         notes = _columns_taken(table.drop(columns=others), headers, labels) + notes
+    frame = source if isinstance(source, pd.DataFrame) else None
     return Predictions(
-        table,
-        tidy,
-        labels,
-        headers,
-        chosen,
-        table[others].apply(_predicted, args=(labels, keeps)),
-        values,
-        probabilities,
-        spaced(tables.column(rated, rater)).to_numpy(object),
-        notes,
-        frame,
+        table, tidy, labels, headers, chosen, further, values, chances, verifiers, notes, frame
     )
 
 
@@ -225,7 +209,7 @@ def _usual(table: pd.DataFrame, role: str) -> str:
 
 def _confidences(table: pd.DataFrame) -> list[str]:
     """The columns with a confidence's name and numbers. Whole ones, such as votes, are none."""
-    if len(classes(table, "p") or classes(table, "logit")) > 1:
+    if any(len(classes(table, kind)) > 1 for kind in ("p", "logit")):  # these say more
         return []
     found = []
     for header, cells in table.items():
@@ -235,6 +219,15 @@ def _confidences(table: pd.DataFrame) -> list[str]:
             if shares.between(0, 1 + tables.SLACK).mean() > 0.8 and any(shares % 1):
                 found.append(header)
     return found
+
+
+def _source(data: Any, options: Options) -> tuple[Source, Options]:
+    """What to read, and how. A frame's copy keeps the options, with any that it brought."""
+    source = data.to_pandas() if hasattr(type(data), "features") else data
+    if isinstance(source, pd.DataFrame):
+        source = source.copy(deep=False)
+        options = source.attrs["bcare"] = source.attrs.get("bcare", {}) | options
+    return source, options
 
 
 def _open(source: Source, options: Options, encoding: str) -> tuple[pd.DataFrame, Headers, list]:
@@ -262,12 +255,30 @@ def _class_labels(features: Options, headers: Headers) -> dict[int, str]:
     return dict(enumerate(max(names, default=())))
 
 
-def _check_whole(table: pd.DataFrame, labels: LabelSet) -> None:
+def _label_set(
+    options: Options, rated: pd.DataFrame, table: pd.DataFrame, written: pd.Series
+) -> LabelSet:
+    """The labels that were asked for, or else those that the columns show, with their meanings."""
+    asked = listed(options.get("labels", ()))
+    labels = LabelSet.parse(asked) if asked else inferred(rated, table, written, is_ranked(table))
+    return labels.described(dict(pairs(options.get("describe", ()), "refute=it is denied")))
+
+
+def _one_target(cells: pd.Series, target: str) -> pd.Series:
+    """The target for every row, unless a row has another of its own."""
+    cure = "leave out --target, or rule the column out with --column target="
+    tables.refuse(cells, ~spaced(cells).isin(["", target.strip()]), cure)
+    return pd.Series(target, cells.index)
+
+
+def _check_whole(source: Source, table: pd.DataFrame, labels: LabelSet) -> None:
     """Refuse a cell that holds other rows: two stray quotation marks make valid CSV of those.
 
     Such a cell has a row's worth of separators, and a label among the cells of its first or last
     line.
     """
+    if isinstance(source, pd.DataFrame) or Path(source).suffix.lower() in tables.UNQUOTED:
+        return
 
     def holds_rows(text: str) -> bool:
         first, *_, last = (re.split(f"[{tables.SEPARATORS}]", x) for x in text.split("\n"))
@@ -347,13 +358,19 @@ def _tidy(cells: Cells, labels: LabelSet, needs: Names, keeps: bool) -> tuple[pd
     return tidy, notes
 
 
-def _joined(tidy: pd.DataFrame, rated: pd.DataFrame, chosen: Headers, source: Any) -> pd.DataFrame:
-    """For each row, its row in the table of evidence: by id, and by target if both have one."""
+def _evidence(rated: pd.DataFrame, labels: LabelSet) -> tuple[Floats | None, np.ndarray]:
+    """A table's evidence, if it has any, and the verifier that gave each row's."""
+    values = labels.evidence(rated)
+    header = tables.matching(rated, [RATED_BY], "verifier") if values is not None else ""
+    return values, spaced(tables.column(rated, header)).to_numpy(object)
+
+
+def _joined(tidy: pd.DataFrame, rated: pd.DataFrame, chosen: Headers, source: Any) -> pd.Series:
+    """Each row's position in the table of evidence: by id, and by target if both have one."""
     file, keys = tables.title(source), pd.DataFrame(index=rated.index)
     for role in ("id", "target") if tidy["target"].any() else ("id",):
-        if header := tables.matching(rated, [chosen.get(role) or role], role) or _usual(
-            rated, role
-        ):
+        header = tables.matching(rated, [chosen.get(role) or role], role) or _usual(rated, role)
+        if header:
             keys[role] = spaced(rated[header])
     _require(rated, keys, ["id"], source)
     tables.refuse(keys["id"], keys.duplicated(keep=False), f"{file} has it twice, so remove one")
@@ -362,7 +379,7 @@ def _joined(tidy: pd.DataFrame, rated: pd.DataFrame, chosen: Headers, source: An
     positions = tidy[list(keys)].merge(keys.assign(at=range(len(keys))), how="left")["at"]
     cure = f"{file} has no such {' and '.join(keys)}, so make them match, or add an empty row there"
     tables.refuse(tidy["id"], positions.isna().to_numpy(), cure)
-    return rated.iloc[positions]
+    return positions
 
 
 def _shares(cells: pd.Series, strict: bool = True) -> pd.Series:

@@ -265,12 +265,14 @@ def _framed(rows: Iterator[list[str]], wanted: set[str], depth: int) -> pd.DataF
 
 
 def _delimited(path: Path, encoding: str, wanted: set[str], depth: int) -> pd.DataFrame:
-    opening = [line[:100_000] for line in islice(_lines(path, encoding), depth)] or [""]
+    opening = [line[:30_000] for line in islice(_lines(path, encoding), depth)] or [""]
     split = partial(csv.reader, skipinitialspace=True)
-    separator, header = max(
-        product(SEPARATORS, opening),
-        key=lambda pair: _likeness(next(split([pair[1]], delimiter=pair[0])), wanted),
-    )
+
+    def likeness(choice: tuple[str, int]) -> int:
+        separator, at = choice  # a header whose cells wrap takes several lines
+        return _likeness(next(split(opening[at : at + 4], delimiter=separator)), wanted)
+
+    separator, at = max(product(SEPARATORS, range(len(opening))), key=likeness)
 
     def rows(**dialect: Any) -> Iterator[list[str]]:
         number = 1
@@ -289,10 +291,10 @@ def _delimited(path: Path, encoding: str, wanted: set[str], depth: int) -> pd.Da
 
     try:
         table = _framed(rows(strict=True), wanted, depth)
-    except UserError:
+    except UserError as error:
         # Stance benchmarks are tab-separated with no quoting, and a tweet may open with a quote.
         # That cannot be so if the header is quoted, and the quotes would then join its names.
-        if separator != "\t" or '"' in header:
+        if separator != "\t" or '"' in opening[at] or not isinstance(error.__cause__, csv.Error):
             raise
         table = _framed(rows(quoting=csv.QUOTE_NONE), wanted, depth)
     return _throughout(_unguarded, table)
@@ -409,7 +411,6 @@ def write(frame: pd.DataFrame, path: Path | str | None) -> None:
     """Write a frame in the format of the path's suffix. With no path, CSV to standard output."""
     to_csv = partial(pd.DataFrame.to_csv, index=False, lineterminator="\n")
     if path is None:
-        sys.stdout.flush()
         to_csv(_throughout(_guarded, frame), sys.stdout.buffer)
         sys.stdout.flush()
         return

@@ -93,9 +93,8 @@ def order(given: Predictions, score: ArrayLike, seed: int) -> NDArray[np.intp]:
     """
     key = hashlib.sha256(str(seed).encode()).hexdigest()[:16]
     hashed = partial(pd.util.hash_pandas_object, index=False, hash_key=key, categorize=False)
-    main = hashed(
-        given.tidy["id"] + "\n" + given.tidy["target"] + "\n" + spaced(given.tidy["text"])
-    )
+    identity = given.tidy["id"] + "\n" + given.tidy["target"] + "\n" + spaced(given.tidy["text"])
+    main = hashed(identity)
     spare = hashed(given.table[main.duplicated(keep=False)]).reindex(main.index, fill_value=0)
     return np.lexsort([spare, main, -np.asarray(score)])
 

@@ -140,9 +140,9 @@ def _first_steps(given: Predictions, named: str, every: bool, size: int, by: Ran
     if every or needs_all:
         return [(model, ~given.is_rated)]
     copies, _ = pd.factorize(given.copies())
-    is_predicted = given.predicted[:, None] == range(len(given.labels.names))
-    confidence = np.nansum(np.asarray(given.probabilities, dtype=float) * is_predicted, axis=1)
-    doubt = pd.Series(scores.rounded(1 - confidence)).groupby(copies).max()
+    # The classifier's probability that it is wrong, or 1 if it gives none.
+    doubts = given.model().against(np.asarray(given.probabilities, dtype=float))
+    doubt = pd.Series(scores.rounded(doubts)).fillna(1).groupby(copies).max()
     most = ordering.shortlist_size(len(doubt), size)
     listed = doubt.nlargest(most, keep="all")
     is_due = np.isin(copies, listed.index) & ~given.is_rated
