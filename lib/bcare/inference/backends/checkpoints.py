@@ -29,13 +29,30 @@ class Checkpoint:
 
     name: str
     version: str
-    causal: bool
+    causal: bool = False
     int8: bool = False
     classifier: bool = False
 
     def folder(self, weights: bool = True) -> Path:
         """Its files on this machine, which are downloaded first if they are not here."""
-        return _folder(self.name, self.version, weights)
+        if Path(self.name).is_dir():
+            return Path(self.name)
+        with extra():
+            import huggingface_hub as hub
+        try:
+            config = hub.try_to_load_from_cache(self.name, "config.json", revision=self.version)
+        except ValueError as error:
+            raise UserError(
+                f"The model {self.name!r} is neither a folder nor a hub's name: mend it."
+            ) from error
+        if isinstance(config, str) and _is_whole(Path(config).parent):
+            return Path(config).parent
+        folder = _download(self.name, self.version, _SMALL_FILES)
+        for pattern in _WEIGHTS:
+            if weights and not _is_whole(folder):
+                print(f"Downloading {self.name} from the Hugging Face hub, once.", file=sys.stderr)
+                _download(self.name, self.version, [pattern], tqdm_class=tqdm)
+        return folder
 
     def load(self, kind: str, **options: Any) -> Any:
         """`from_pretrained` of this transformers class. No code that comes with a model is run."""
@@ -63,7 +80,7 @@ def pinned() -> dict[str, Checkpoint]:
 
 @functools.cache
 def _on_the_hub(name: str, revision: str) -> Checkpoint:
-    folder = _folder(name, revision, weights=False)
+    folder = Checkpoint(name, revision).folder(weights=False)
     return _described(name, folder.name, folder)
 
 
@@ -97,27 +114,6 @@ def _described(name: str, version: str, folder: Path) -> Checkpoint:
     classifier = any(each.endswith("SequenceClassification") for each in config.architectures or ())
     causal = not (classifier or config.is_encoder_decoder)
     return Checkpoint(name, version, causal, classifier=classifier)
-
-
-def _folder(name: str, revision: str, weights: bool) -> Path:
-    if Path(name).is_dir():
-        return Path(name)
-    with extra():
-        import huggingface_hub as hub
-    try:
-        config = hub.try_to_load_from_cache(name, "config.json", revision=revision)
-    except ValueError as error:
-        raise UserError(
-            f"The model {name!r} is neither a folder nor a hub's name: mend it."
-        ) from error
-    if isinstance(config, str) and _is_whole(Path(config).parent):
-        return Path(config).parent
-    folder = _download(name, revision, _SMALL_FILES)
-    for pattern in _WEIGHTS:
-        if weights and not _is_whole(folder):
-            print(f"Downloading {name} from the Hugging Face hub, once.", file=sys.stderr)
-            _download(name, revision, [pattern], tqdm_class=tqdm)
-    return folder
 
 
 def _is_whole(folder: Path) -> bool:

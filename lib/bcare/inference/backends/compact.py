@@ -26,7 +26,7 @@ class CompactModel(local.LocalModel):
 
     def __init__(self, adapter: Adapter, precision: str | None = None) -> None:
         super().__init__(checkpoints.resolve(adapter.encoder), precision)
-        self.adapter, self.name = adapter, adapter.name
+        self.adapter, self.name, self.labels = adapter, adapter.name, list(adapter.labels)
         if precision in (None, "int8"):
             self.precision = "int8" if local.device() == "cpu" else "float16"
 
@@ -34,10 +34,6 @@ class CompactModel(local.LocalModel):
     def identity(self) -> dict[str, Any]:
         # Without the name, so that a folder which is moved or copied keeps its cached replies.
         return {"adapter": self.adapter.version, "precision": self.precision}
-
-    @property
-    def labels(self) -> list[str]:
-        return list(self.adapter.labels)
 
     @property
     def network(self) -> deberta.Pass | deberta.Int8Pass:
@@ -127,6 +123,5 @@ def _network(adapter: Adapter, precision: str, place: str) -> deberta.Pass | deb
     if precision != "int8":
         return deberta.Pass(merged().to(place, getattr(torch, precision)))
     version = digest([adapter.version, encoder.version, deberta.INT8_VERSION])[:40]
-    return local.converted(
-        adapter.name, version, lambda draft: quantise(encoder, merged(), draft), deberta.Int8Pass
-    )
+    with local.converted(adapter.name, version, lambda x: quantise(encoder, merged(), x)) as folder:
+        return deberta.Int8Pass(folder)

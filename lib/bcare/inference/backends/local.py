@@ -42,10 +42,9 @@ def resident(loader: Callable[..., Any], *arguments: Any) -> Any:
     return loader(*arguments)
 
 
-def converted(
-    name: str, version: str, convert: Callable[[Path], object], read: Callable[[Path], Any]
-) -> Any:
-    """`read` on a model's int8 form in the work folder, which `convert` writes the first time."""
+@contextlib.contextmanager
+def converted(name: str, version: str, convert: Callable[[Path], object]) -> Iterator[Path]:
+    """The folder to read a model's int8 form from, which `convert` writes the first time."""
     folder = paths.work() / "int8" / version
     if not folder.is_dir():
         print(f"Converting {name} to int8, once.", file=sys.stderr)
@@ -55,7 +54,7 @@ def converted(
                 draft.rename(folder)
         gc.collect()
     try:
-        return read(folder)
+        yield folder
     except Exception as error:  # onnxruntime's have no narrower base
         why = checkpoints.first_cause(error)
         raise UserError(f"{folder} cannot be read ({why}): delete it, and run again.") from error
@@ -69,11 +68,9 @@ def _int8_network(checkpoint: Checkpoint) -> decoding.Int8Network:
         converter = ctranslate2.converters.TransformersConverter(str(checkpoint.folder()))
         converter.convert(str(draft), quantization="int8", force=True)
 
-    def read(folder: Path) -> Any:
-        threads = {"inter_threads": torch.get_num_threads(), "intra_threads": 1}
-        return ctranslate2.Translator(str(folder), compute_type="int8", **threads)
-
-    translator = converted(checkpoint.name, checkpoint.version, convert, read)
+    threads = {"inter_threads": torch.get_num_threads(), "intra_threads": 1}
+    with converted(checkpoint.name, checkpoint.version, convert) as folder:
+        translator = ctranslate2.Translator(str(folder), compute_type="int8", **threads)
     return decoding.Int8Network(translator, encoding.encoder(checkpoint).tokenizer)
 
 
@@ -178,7 +175,7 @@ class LocalModel:
     def encoder(self) -> Any:
         return encoding.encoder(self.checkpoint)
 
-    @property
+    @functools.cached_property
     def labels(self) -> list[str]:
         """A classifier's outputs, which are all that it can be asked about."""
         return list(self.encoder.labels)
@@ -209,13 +206,11 @@ class LocalModel:
         for position, request in requests.items():
             before = request.prompt.before if self.checkpoint.causal else ""
             pattern = replace(request, prompt=Prompt(before, "", "", request.prompt.lead[-1:]))
-            if isinstance(pattern, Score):
-                pattern = replace(pattern, options=tuple(sorted(pattern.options)))
             groups[pattern][position] = request
         for pattern, group in groups.items():
             yield from self._answer_alike(pattern, group)
 
-    def _answer_alike(self, pattern: Request, requests: dict[int, Any]) -> Batches:
+    def _answer_alike(self, pattern: Request, requests: dict[int, Request]) -> Batches:
         if isinstance(pattern, Score):
             options = self.encoder.options(pattern.prompt, pattern.options)
             room = max(map(len, options))
@@ -229,10 +224,7 @@ class LocalModel:
         def work(batch: list[int]) -> list[Reply]:
             contexts = [encoded[i][0] for i in batch]
             if isinstance(pattern, Score):
-                replies = [
-                    {"logprobs": [row[pattern.options.index(x)] for x in requests[i].options]}
-                    for i, row in zip(batch, network.score(contexts, shared, options), strict=True)
-                ]
+                replies = [{"logprobs": row} for row in network.score(contexts, shared, options)]
             else:
                 decode = functools.partial(self.encoder.tokenizer.decode, skip_special_tokens=True)
                 drawn = network.generate(contexts, shared, pattern, decode)
