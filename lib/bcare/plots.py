@@ -22,21 +22,13 @@ VERIFIERS = {
     "laptop verifier": BLUE,
     "compact verifier": SKY,
 }
-# So has a class, and a method has its family's.
+# So has a class, and each method that a figure draws.
 COLOURS = {
     **VERIFIERS,
     "B-CARE": BLUE,
     "Predictive Entropy": ORANGE,
     **dict.fromkeys(["MSP", "Own confidence"], BROWN),
-    **dict.fromkeys(["p(True)", "Self-Verification"], PINK),
-    **dict.fromkeys(["Label Entropy", "Variation Ratio"], YELLOW),
-    **dict.fromkeys(["Semantic Entropy", "Evidential Semantic Entropy"], YELLOW),
-    **dict.fromkeys(["Cross-Model Disagreement", "Evidence-Label Disagreement"], PURPLE),
-    **dict.fromkeys(
-        ["Same-Model Evidence", "Direct Verification", "Prediction-Aware Evidence"], SKY
-    ),
-    "Verifier probability": RED,
-    **dict.fromkeys(["Hybrid", "Priority", "Combined"], GREEN),
+    **dict.fromkeys(["Priority", "Combined"], GREEN),
     "FAVOR": GREEN,
     "AGAINST": RED,
     "NONE": GREY,
