@@ -71,9 +71,9 @@ def models(dataset: str, split: str) -> list[str]:
 def read(path: Path) -> Record:
     """The record whose manifest is at `path`."""
     damaged = f"{path} is damaged: delete it, and its rows will be computed again."
-    manifest = versioned.loads(path.read_bytes(), FORMAT, dict, path, damaged)
-    table = _parsed(path.with_suffix(".csv").read_bytes(), tuple(manifest["columns"].items()))
-    return Record(manifest["spec"], table.copy(), manifest["precision"], manifest["runs"])
+    with versioned.reading(path.read_bytes(), FORMAT, path, damaged) as manifest:
+        table = _parsed(path.with_suffix(".csv").read_bytes(), tuple(manifest["columns"].items()))
+        return Record(manifest["spec"], table.copy(), manifest["precision"], manifest["runs"])
 
 
 @functools.lru_cache(maxsize=128)  # a chapter asks for the same tables many times
