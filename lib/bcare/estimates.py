@@ -8,6 +8,7 @@ answer outside the sample is a fact about its own row and about no other.
 
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,6 +55,16 @@ def reached(item: ArrayLike, decided: ArrayLike) -> Flags:
     return (items > 0) & (items <= end)
 
 
+def ppi_interval() -> Callable[..., tuple[Floats, Floats]]:
+    """ppi-python's interval for a mean, or a message that says how to install it."""
+    try:
+        with warnings.catch_warnings():  # importing it would silence all warnings for good
+            from ppi_py import ppi_mean_ci
+    except ImportError:
+        raise UserError('These intervals need ppi-python: run pip install "bcare[ppi]".') from None
+    return ppi_mean_ci
+
+
 def powered(hits: Flags, guess: Floats, elsewhere: Floats, tail: float) -> tuple[int, int] | None:
     """Prediction-powered limits on the hits among the sampled rows and the others together.
 
@@ -64,12 +75,7 @@ def powered(hits: Flags, guess: Floats, elsewhere: Floats, tail: float) -> tuple
     rarest = min(hits.sum(), (~hits).sum(), (np.abs(hits - guess) >= 0.5).sum())
     if not (PPI_ROWS <= len(hits) <= len(elsewhere) and rarest >= PPI_OUTCOMES and np.ptp(guess)):
         return None
-    try:
-        with warnings.catch_warnings():  # importing it would silence all warnings for good
-            from ppi_py import ppi_mean_ci
-    except ImportError:
-        raise UserError('These intervals need ppi-python: run pip install "bcare[ppi]".') from None
-    low, high = ppi_mean_ci(hits.astype(float), guess, elsewhere, alpha=2 * tail)
+    low, high = ppi_interval()(hits.astype(float), guess, elsewhere, alpha=2 * tail)
     rows = len(hits) + len(elsewhere)
     return math.floor(rows * low.item()), math.ceil(rows * high.item())
 

@@ -57,7 +57,7 @@ def interval(rows, hit):
 def test_a_finished_review_overall_and_by_group():
     rows = review()
     made = report.make(rows, LABELS, by=["target"])
-    assert made.corrected.equals(rows["gold"].where(rows["item"] > 0, rows["prediction"]))
+    assert made.table["corrected"].equals(rows["gold"].where(rows["item"] > 0, rows["prediction"]))
     parts = [rows, *(part for _, part in rows.groupby("target"))]
     shares = made.shares.itertuples()
     for part, line in zip(parts, made.errors.itertuples(), strict=True):
@@ -71,7 +71,7 @@ def test_a_finished_review_overall_and_by_group():
             scaled = hit[~below].sum() + below.sum() * hit[part["stratum"] == "audit"].mean()
             assert share.estimate == pytest.approx(scaled / len(part))
             assert share.predicted == (part["prediction"] == label).mean()
-            assert share.corrected == (made.corrected[part.index] == label).mean()
+            assert share.corrected == (made.table["corrected"][part.index] == label).mean()
     assert made.shares["estimate"].head(4).sum() == pytest.approx(1)
     assert "simple random sample of 50 of the 340" in made.methods
     assert not any(word in made.methods for word in ["unsure", "skipped", "stopped", "powered"])
@@ -165,7 +165,7 @@ def test_dodging_the_errors_buys_no_better_bound(dodge):
     is_dodged = (rows["item"] > 0) & (rows["gold"] != rows["prediction"])
     dodged = rows.assign(decision=rows["decision"].mask(is_dodged, dodge))
     made, honest = (report.make(each, LABELS, bound=0.1) for each in (dodged, rows))
-    assert made.corrected.equals(rows["prediction"])
+    assert made.table["corrected"].equals(rows["prediction"])
     assert made.bound.rate == honest.bound.rate
     assert made.errors.at[0, "high"] == honest.errors.loc[0, ["high", "found"]].sum()
     assert made.progress.unsure + made.progress.skipped == is_dodged.sum()
@@ -247,7 +247,7 @@ def test_labels_outside_the_queue_correct_but_do_not_join_the_sample():
     before = report.make(rows, LABELS, bound=0.9)
     rows.loc[picked, "decision"] = rows["gold"]
     after = report.make(rows, LABELS, bound=0.9)
-    assert after.corrected[picked].equals(rows.loc[picked, "gold"])
+    assert after.table["corrected"][picked].equals(rows.loc[picked, "gold"])
     change = (
         after.errors[["found", "low", "high"]] - before.errors[["found", "low", "high"]]
     ).iloc[0]
@@ -327,10 +327,10 @@ def test_prediction_powered_where_the_audit_allows():
     assert any("5 of the 5 intervals fell back" in each for each in made.warnings)
 
 
-def test_the_missing_extra_is_named(monkeypatch):
+def test_the_missing_extra_is_named_before_an_interval_needs_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "ppi_py", None)
     with pytest.raises(UserError, match=r"bcare\[ppi\]"):
-        report.make(review(), LABELS, method="ppi")
+        report.make(review(audited=5), LABELS, method="ppi")
 
 
 @pytest.mark.parametrize(
@@ -340,6 +340,7 @@ def test_the_missing_extra_is_named(monkeypatch):
         ({"prediction": "?"}, {}, "Row 7, column 'prediction'"),
         ({"stratum": "top"}, {}, "Row 7, column 'stratum'"),
         ({"item": 0}, {}, "item 0"),
+        ({"stratum": "", "item": 1}, {}, "item 0"),
         ({}, {"by": ["topic"]}, "no column 'topic'"),
         ({}, {"level": 95}, "level must"),
         ({}, {"bound": 5}, "bound must"),
@@ -521,9 +522,10 @@ def test_a_file_with_decisions_claims_no_sample(ranked, run):
         "likeliest",
         "chance_wrong",
     ]
-    assert "no bound is certified" in run("report", "marked.csv", "--bound", 0.05).out
+    said = run("report", "marked.csv", "--bound", 0.05)
+    assert "no bound is certified" in said.out and "need an audit" in said.err
     ranked.to_csv("ranked.csv", index=False)
-    assert "no 'decision' column" in run("report", "ranked.csv", status=2).err
+    assert "no column 'decision'" in run("report", "ranked.csv", status=2).err
 
 
 @pytest.mark.slow

@@ -118,6 +118,14 @@ def test_the_same_review_reopens_and_is_completed(review, ranked, tmp_path):
     assert len(sheet(again, name="queue.xlsx")) == len(sheet(again, name="queue.2.csv")) == 18
 
 
+def test_a_lost_plan_is_not_replaced_by_another(review, ranked):
+    review.decide(1, "pro")
+    (review.folder / "plan.parquet").unlink()
+    with pytest.raises(UserError, match="plan.parquet is missing"):
+        queue(ranked.table.assign(priority=range(60)), review.folder)
+    assert queue(ranked, review.folder).items == review.items
+
+
 @pytest.mark.parametrize("place", ["decisions.jsonl", "queue.csv", "back/mine.csv", "design.csv"])
 def test_another_review_never_replaces_work(review, ranked, place):
     if place == "decisions.jsonl":

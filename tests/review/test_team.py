@@ -270,6 +270,14 @@ def test_each_group_gets_its_minimum(ranked, tmp_path):
         queue(ranked, tmp_path / "other", 50, 10, by="target", minimum=6)
 
 
+@pytest.mark.parametrize("header", ["Target", "stratum"])
+def test_groups_may_be_named_like_a_column_of_the_design(ranked, tmp_path, header):
+    table = ranked.table.rename(columns={"target": header})
+    review = queue(table, tmp_path, 50, 40, by=header, minimum=6, column={"target": header})
+    groups = review.report().errors[1:]
+    assert dict(groups[["group", "rows"]].to_numpy()) == dict(table[header].value_counts())
+
+
 @pytest.mark.parametrize("version", [1, 2, 3])
 def test_every_format_opens_and_a_newer_one_is_refused(tmp_path, version):
     folder = shutil.copytree(FORMATS / f"{version}/review", tmp_path / "review")

@@ -49,15 +49,8 @@ def cure(labels: LabelSet) -> str:
     return f"write one of {labels}, or ? if unsure, or leave it empty"
 
 
-def column(table: pd.DataFrame, labels: LabelSet, header: str = "") -> pd.Series:
-    """The `meaning` of each cell in a table's decision column, under that column's name."""
-    header = header or tables.matching(table, ["decision", "decisions"], "decision")
-    if not header:
-        raise UserError(
-            f"There is no 'decision' column, only {tables.listed(list(table))}: "
-            "put the reviewed labels in a column of that name."
-        )
-    cells = table[header]
+def meanings(cells: pd.Series, labels: LabelSet) -> pd.Series:
+    """The `meaning` of each cell in a column of decisions."""
     found = cells.map({each: meaning(each, labels) for each in cells.unique()})
     tables.refuse(cells, found.isna(), cure(labels))
     return found.astype(str)

@@ -89,7 +89,9 @@ def queue(
         store.begin(*_drawn(ranked, rows, origin | asked, sources, known))
     elif there["format"] == storage.FORMAT and not store.has(storage.PLAN):
         asked = {name: there[name] for name in (*storage.OPTIONS, *sizes)}
-        store.restore(*_drawn(ranked, rows, origin | asked, sources, known))
+        again, plan = _drawn(ranked, rows, origin | asked, sources, known)
+        if again["review"] == there["review"]:  # or else reading it says that it is missing
+            store.save(storage.PLAN, plan)
     with store.lock:
         if store.manifest()["ranked"] == origin["ranked"]:  # other columns may have changed
             store.keep(rows)
@@ -181,12 +183,16 @@ def _without_queue(file: Path | str, reading: dict[str, Any], **options: Any) ->
     except UserError as error:
         cure = f"If it is a review's sheet, run `bcare report FOLDER --decisions {file}`."
         raise UserError(f"{error} {cure}") from None
-    decided = decisions.column(ranked.table, ranked.labels)
+    if options["bound"] is not None or options["method"] != "exact":
+        ranked.notes.append("--bound and --method need an audit, which `bcare queue` draws.")
+    header = tables.matching(ranked.table, ["decision", "decisions"], "decision") or "decision"
+    header = prediction_file.named(ranked.table, header, "reviewed labels")
+    decided = decisions.meanings(ranked.table[header], ranked.labels)
     rows = ranked.tidy[list(ROLES)].assign(stratum="rest", item=0, decision=decided)
     rows[["picked", "reached", "is_extra"]] = False
     # With no audit to protect, the model learns from every decision.
     chances = ranked.model().chances(ranked.labels.indices(decided))
-    cells = ranked.table.drop(columns=decided.name)
+    cells = ranked.table.drop(columns=header)
     return of_file(rows, cells, ranked.labels.names, ranked.notes, chances=chances, **options)
 
 
@@ -302,6 +308,12 @@ class Review:
         self.id, self.reviewers, self.learns = found["review"], found["reviewers"], found["learns"]
         self.reviewer, self._team = self.named(reviewer), self.reviewers or [""]
         self.listeners: list[Callable[[], object]] = []
+        self._rows = rows = self._store.rows().assign(number=self._store.plan()["number"])
+        self._cells = storage.part(rows, FILE)  # `queue` puts the user's own frame here
+        self._design = _design(found, rows)
+        # The row that stands for each item, by its number: its riskiest that has a text.
+        blank_last = rows.sort_values("text", key=lambda text: text == "", kind="stable")
+        self.entries = blank_last.drop_duplicates("number").set_index("number")
 
     @classmethod
     def create(cls, folder: Path | str, ranked: Any, *options: Any, **named: Any) -> "Review":
@@ -333,25 +345,6 @@ class Review:
         if name and team and name.casefold() not in team:
             raise UserError(f"The reviewers are {', '.join(self.reviewers)}, and not {name!r}.")
         return team.get(name.casefold(), name)
-
-    @cached_property
-    def _rows(self) -> pd.DataFrame:
-        return self._store.rows().assign(number=self._store.plan()["number"])
-
-    @cached_property
-    def _design(self) -> drawing.Design:
-        return _design(self.options, self._rows)
-
-    @cached_property
-    def entries(self) -> pd.DataFrame:
-        """The row that stands for each item, by its number: its riskiest that has a text."""
-        rows = self._rows.sort_values("text", key=lambda text: text == "", kind="stable")
-        return rows.drop_duplicates("number").set_index("number")
-
-    @cached_property
-    def _cells(self) -> pd.DataFrame:
-        """The ranked file's cells, row for row. `queue` puts the user's own frame here."""
-        return storage.part(self._rows, FILE)
 
     @cached_property
     def model(self) -> LabelModel:
@@ -498,14 +491,14 @@ class Review:
         is_used = (is_labelled & rows["reached"]) | is_labelled.groupby(cell).transform("all")
         return rows.assign(review_weight=is_used / is_used.groupby(cell).transform("mean"))
 
-    def truth(self) -> np.ndarray:
-        """The class index that a model may learn from each row, or -1. A decision counts once."""
-        numbers = self._rows["number"]
-        return self.labels.indices(numbers.map(self.decisions()).mask(numbers.duplicated()))
+    def truth(self, among: pd.Series | bool = True) -> np.ndarray:
+        """The class index that a model may learn from each row, or -1. A decision counts once.
 
-    def _chances(self, picked: pd.Series) -> np.ndarray:
-        """The model learns from the picked rows and no others, so that the audit can judge it."""
-        return self.model.chances(np.where(picked, self.truth(), -1))
+        A model that the audit is to judge learns `among` the picked rows alone.
+        """
+        numbers = self._rows["number"]
+        decided = numbers.map(self.decisions()).where(among & ~numbers.duplicated())
+        return self.labels.indices(decided)
 
     def plan_again(self, reviewers: Sequence[str] | None = None) -> int:
         """Pick these reviewers' later items again, by what is decided; return how many are new.
@@ -520,7 +513,7 @@ class Review:
             team = np.flatnonzero(asked & (ends > 0) & (ends < math.inf)).tolist()
             if not (self.learns and team):
                 return 0
-            wrong = self.model.against(self._chances(self._design.sample(plan, ends)["picked"]))
+            wrong = self.model.wrong(self.truth(self._design.sample(plan, ends)["picked"]))
             # A prediction that is no label stays ahead of any probability.
             risk = np.where(self._rows["priority"] == math.inf, 2, wrong)
             new = self._design.again(plan, risk, ends, team, said)
@@ -613,7 +606,7 @@ class Review:
             self.notes(),
             stratified=manifest["by"],
             origin=origin,
-            chances=self._chances(rows["picked"]),
+            chances=self.model.chances(self.truth(rows["picked"])),
             **options,
         )
 

@@ -22,7 +22,6 @@ from bcare.scores import Floats
 
 FORMAT = 2
 _DESIGN = ["stratum", "inclusion_probability", "item"]
-_FLAGS = ["picked", "reached", "is_extra"]
 _RANGE = ["estimate", "low", "high"]
 # What is known of rows that come from no review folder. `Review.report` gives the rest.
 _NO_ORIGIN = {"ranker": "", "seed": None, "agreement": None, "verifiers": (), "rated": 0}
@@ -53,11 +52,6 @@ class Report:
     stratified: str
     notes: Sequence[str] = ()
     _displays: list[Any] = field(default_factory=list, init=False)
-
-    @property
-    def corrected(self) -> pd.Series:
-        """Each row's reviewed label, or else its prediction."""
-        return self.table["corrected"]
 
     @property
     def summary(self) -> str:
@@ -134,6 +128,7 @@ def of_file(
     labels: Sequence[str],
     notes: Sequence[str],
     by: Any = (),
+    stratified: str = "",
     **options: Any,
 ) -> Report:
     """The result of `make` on the `joined` rows, whose table has the user's index and types.
@@ -147,7 +142,9 @@ def of_file(
     groups = [
         prediction_file.named(offered, str(x), "groups") for x in named if x not in (None, "")
     ]
-    made = make(rows, labels, by=groups, **options)
+    if stratified and stratified not in offered:  # `joined` has renamed it
+        stratified = f"input_{stratified}"
+    made = make(rows, labels, by=groups, stratified=stratified, **options)
 
     raters = [name for name in group_names(rows.get(prediction_file.RATED_BY, pd.Series())) if name]
     made.origin.verifiers, made.origin.rated = sorted(set(raters)), len(raters)
@@ -186,7 +183,7 @@ def make(
         by = [stratified]
     _check(rows, labels, by, level, method)
     table = _corrected(rows, labels)
-    picked, reached, is_extra = table[_FLAGS].to_numpy(bool).T
+    picked, reached, is_extra = table[["picked", "reached", "is_extra"]].to_numpy(bool).T
     sample = Sample(~picked, reached & ~is_extra, table["decision"].isin(labels).to_numpy())
     splits = {None: (np.zeros(len(rows), int), None)} | {name: _groups(rows[name]) for name in by}
     guesses = _guesses(table, labels, chances) if method == "ppi" else {}
@@ -202,7 +199,7 @@ def make(
         found = pd.concat(lines, ignore_index=True).astype({"by": "str", "group": "str"})
         return estimates.within(found, found.iloc[0])
 
-    wrong = table["corrected"] != table["prediction"]
+    wrong = sample.answered & (table["corrected"] != table["prediction"])
     errors = totals(None, wrong)
     classifier = _classifier(table, sample, wrong, errors.iloc[0])
     errors[_RANGE] = errors[_RANGE].sub(errors["found"], axis=0)
@@ -241,6 +238,8 @@ def _check(
     check_share("level", level, 0.95)
     if method not in ("exact", "ppi"):
         raise UserError(f'method must be "exact" or "ppi", not {method!r}.')
+    if method == "ppi":  # a missing package is named now, not once the audit is large enough
+        estimates.ppi_interval()
     allowed = {"prediction": labels, "decision": [*labels, UNSURE], "stratum": audit.STRATA}
     for name in [*allowed, "priority", "item", *by]:
         if name not in rows:
@@ -250,8 +249,8 @@ def _check(
     for name, values in allowed.items():
         cells = rows[name].astype(str).fillna("")  # even a classifier may have given no label
         tables.refuse(cells, ~cells.isin(["", *values]), f"use one of {', '.join(values)}")
-    if ((rows["item"] > 0) == (rows["stratum"] == "rest")).any():
-        raise UserError('Only rows in the stratum "rest" may have item 0: use audit.draw\'s table.')
+    if ((rows["item"] > 0) != rows["stratum"].isin(["riskiest", "audit"])).any():
+        raise UserError('Every "riskiest" or "audit" row needs an item, and every other item 0.')
 
 
 def _corrected(rows: pd.DataFrame, labels: Sequence[str]) -> pd.DataFrame:
@@ -335,10 +334,8 @@ def _likeliest(
     estimate, low, high = rest[_RANGE] - rest["found"]
     is_open, is_changed = ~sample.below & ~sample.answered, guess != table["prediction"]
     is_judged = sample.audited & sample.answered & is_changed
-    mended, spoilt = (
-        int((is_judged & (table["corrected"] == each)).sum())
-        for each in (guess, table["prediction"])
-    )
+    mended = int((is_judged & (table["corrected"] == guess)).sum())
+    spoilt = int((is_judged & (table["corrected"] == table["prediction"])).sum())
     better = ""
     if mended != spoilt and binomtest(mended, mended + spoilt).pvalue <= 1 - level:
         better = "likeliest" if mended > spoilt else "corrected"

@@ -13,7 +13,10 @@ from typing import Any
 from xml.sax.saxutils import quoteattr
 
 import numpy as np
+import openpyxl
 import pandas as pd
+from openpyxl.styles import Alignment, Font
+from openpyxl.worksheet.datavalidation import DataValidation
 
 from bcare import paths
 from bcare.errors import UserError
@@ -54,10 +57,6 @@ def write(table: pd.DataFrame, labels: list[str], meanings: Mapping[str, str], p
 
 def _style(path: Path, meanings: Mapping[str, str]) -> None:
     """Give a workbook wrapped texts, and a drop-down of the choices."""
-    import openpyxl
-    from openpyxl.styles import Alignment, Font
-    from openpyxl.worksheet.datavalidation import DataValidation
-
     book = openpyxl.load_workbook(path)
     sheet, choices = book.worksheets[0], book.create_sheet("choices")
     sheet.title, choices.column_dimensions["A"].width = "queue", 20
@@ -130,7 +129,7 @@ def _add(
     settles = bool(own["said"])
     for header in headers:
         place = f"column {header!r} of {where}" if len(headers) > 1 else where
-        decided = decisions.column(table, review.labels, header)
+        decided = decisions.meanings(table[header], review.labels)
         people = _people(review, cells, settles, path)
         found.decisions += [
             Decision(item, decided[row], people[row], settles, time, place)
@@ -214,8 +213,6 @@ def _annotations(review: Any, path: Path, name: str) -> list[Decision]:
 
 def _saved(path: Path) -> float:
     """The latest that a workbook can have been saved. It knows that to the second."""
-    import openpyxl
-
     with path.open("rb") as file:
         modified = openpyxl.load_workbook(file, read_only=True).properties.modified
     return float(modified.replace(tzinfo=UTC).timestamp() + 2)

@@ -85,12 +85,6 @@ class Store:
             self.review = manifest["review"]
             self.save(PLAN, plan)
 
-    def restore(self, manifest: Manifest, plan: pd.DataFrame) -> None:
-        """Write the plan of a review that was drawn again, if it came out the same."""
-        if manifest["review"] != self.review:
-            raise UserError(f"{self.folder / PLAN} is missing: restore it from a copy.")
-        self.save(PLAN, plan)
-
     def save(self, name: str, frame: pd.DataFrame) -> None:
         """Write the rows or the plan."""
         with paths.drafting(self.home / name) as draft:
@@ -102,7 +96,7 @@ class Store:
         except (OSError, ValueError):
             raise UserError(
                 f"{self.folder / name} is missing or damaged: restore it from a copy, or run the "
-                "same `bcare queue` again, which keeps the decisions."
+                "same `bcare queue` again that drew it, which keeps the decisions."
             ) from None
 
     def keep(self, rows: pd.DataFrame) -> None:
