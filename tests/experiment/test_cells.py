@@ -45,7 +45,7 @@ def test_the_chapters_readers_are_those_that_were_recorded(monkeypatch):
     ("old", "new"),
     [
         ('"token_sar": np.mean(by_token)', '"token_sar": np.max(by_token)'),
-        ("np.asarray(similarity) / 0.001", "np.asarray(similarity) / 0.01"),  # in a helper
+        ("np.asarray(between) / 0.001", "np.asarray(between) / 0.01"),  # in a helper
     ],
 )
 def test_an_edit_in_a_copy_of_the_book_never_gets_the_old_table(old, new, tmp_path, monkeypatch):

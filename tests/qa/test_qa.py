@@ -18,7 +18,7 @@ from bcare.experiment import cells, corrector, table_store
 from bcare.inference import calls, models
 from bcare.inference.backends import local
 from bcare.inference.calls import Generate
-from bcare.qa import answers, questions
+from bcare.qa import questions
 from bcare.qa.questions import QuestionStudy
 from conftest import CORRECTOR as SAMPLE
 from conftest import SMOL
@@ -57,14 +57,14 @@ def test_recorded_tables_hold_only_numbers_of_our_own():
 
 def test_scores_against_their_definitions(monkeypatch):
     cue = chapter()
-    assert answers.rouge_l("The Red Sea", ["blue", "red sea!"]) == pytest.approx(0.8)
+    assert cue.rouge_l("The Red Sea", ["blue", "red sea!"]) == pytest.approx(0.8)
     assert cue.token_sar([-1, -3], [0.9, 0.7]) == pytest.approx(0.25 * 1 + 0.75 * 3)
     assert cue.token_sar([-1, -3], [1, 1]) == 2
     expected = -(math.log(0.2 + 0.5 * 0.1 / 0.001) + math.log(0.1 + 0.5 * 0.2 / 0.001)) / 2
     found = cue.sentence_sar(np.log([0.2, 0.1]), [[1, 0.5], [0.5, 1]])
     assert found == pytest.approx(expected)
 
-    monkeypatch.setattr(answers, "_vector", lambda *tokens: np.eye(3)[len(tokens)])
+    monkeypatch.setattr(cue, "embedded", lambda text: np.eye(3)[len(text.split())])
     covariance = np.cov(np.random.default_rng(0).normal(size=(3, 20)))
     reply = {
         "texts": ["a b", "a b", "c"],
@@ -82,12 +82,11 @@ def test_scores_against_their_definitions(monkeypatch):
 
 
 def test_answers_that_mean_the_same_are_alike_and_a_word_that_matters_shows():
-    said = [["The", " heart"], ["the", " human", " heart"], ["Paris"]]
-    between, without = answers.similarities([answers.Answer("", each, []) for each in said])
-    assert between.diagonal() == pytest.approx(1)
-    assert between[0, 1] > 0.7 > 0.4 > between[0, 2]
-    assert list(map(len, without)) == [2, 3, 1]
-    assert without[0][0] > without[0][1]
+    similarity, heart = chapter().similarity, ["The", " heart"]
+    assert similarity(heart, heart) == pytest.approx(1)
+    assert similarity(heart, ["the", " human", " heart"]) > 0.7
+    assert similarity(heart, ["Paris"]) < 0.4
+    assert similarity(heart, heart[1:]) > similarity(heart, heart[:1])
 
 
 def test_a_trace_agrees_with_one_plain_pass_of_the_model():
