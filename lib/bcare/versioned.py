@@ -1,13 +1,11 @@
 """JSON with a format number, as everything that bcare saves has."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from bcare.errors import UserError, too_new
-
-Read = TypeVar("Read")
 
 
 def dumps(format_number: int, fields: Mapping[str, Any]) -> str:
@@ -26,26 +24,6 @@ def reading(text: str | bytes, newest: int, what: object, damaged: str) -> Itera
         if fields["format"] <= newest:
             yield fields
             return
-    except (ValueError, LookupError, TypeError, OverflowError) as error:
-        raise UserError(damaged) from error
-    raise too_new(what)
-
-
-def loads(
-    text: str | bytes,
-    newest: int,
-    read: Callable[[dict[str, Any]], Read],
-    what: object,
-    damaged: str,
-) -> Read:
-    """`read(fields)`, unless `what` is of a format after `newest`.
-
-    If the text is no such JSON, or `read` trips on it, the user is told `damaged`.
-    """
-    try:
-        fields = json.loads(text)
-        if fields["format"] <= newest:
-            return read(fields)
     except (ValueError, LookupError, TypeError, OverflowError) as error:
         raise UserError(damaged) from error
     raise too_new(what)
