@@ -25,7 +25,9 @@ MOCK = Path(__file__).parents[1] / "tests" / "mock_server.py"
 
 def rate(url: str, connections: int, each: int) -> float:
     """Calls per second, over `each` calls per connection, with an empty cache."""
-    requests = [ratings.blind("homework", f"text {i}", LABELS) for i in range(connections * each)]
+    requests = [
+        ratings.request("blind", "homework", f"text {i}", LABELS) for i in range(connections * each)
+    ]
     with tempfile.TemporaryDirectory() as work:
         os.environ |= {"BCARE_WORK": work, "BCARE_CONCURRENCY": str(connections)}
         start = time.perf_counter()

@@ -7,15 +7,22 @@ import pytest
 from scipy.stats import entropy
 
 from bcare import scores
+from bcare.experiment import cells
+from bcare.experiment.study import Study
 from bcare.scores import support
 
-SEMANTIC = [scores.semantic_entropy, scores.evidential_semantic_entropy]
+
+@pytest.fixture(scope="module")
+def evidential():
+    study = Study(["classroom"], 1)
+    chapter = cells.run("05_baselines", study=study, models=["tfidf"], panel_size=0)
+    return chapter.evidential_entropy
 
 
-def test_repeated_samples_are_not_counted_twice():
+def test_repeated_samples_are_not_counted_twice(evidential):
     answers = np.array(["FAVOR"] * 4 + ["AGAINST"])
     sampled = (answers, np.log([0.9] * 4 + [0.1]), answers[:, None] == answers)
-    for score in SEMANTIC:
+    for score in (scores.semantic_entropy, evidential):
         assert score(*sampled) == pytest.approx(0.3251, abs=5e-5)
 
 
@@ -25,25 +32,27 @@ def test_only_two_way_entailment_joins_answers():
     assert scores.semantic_entropy(answers, logprobs, entails) == pytest.approx(entropy([6, 1]))
 
 
-def test_a_vague_answer_shares_its_mass_with_all_that_entail_it():
+def test_a_vague_answer_shares_its_mass_with_all_that_entail_it(evidential):
     answers, logprobs = ["poodle", "dog", "animal"], np.log([0.1, 0.2, 0.3])
     chain = [[1, 1, 0], [0, 1, 1], [0, 0, 1]]
     pignistic = np.array([0.1 + 0.2 / 2 + 0.3 / 3, 0.2 / 2 + 0.3 / 3, 0.3 / 3, 0]) + 0.4 / 4
-    found = scores.evidential_semantic_entropy(answers, logprobs, chain)
+    found = evidential(answers, logprobs, chain)
     assert found == pytest.approx(entropy(pignistic))
 
 
-def test_very_unlikely_answers_still_have_entropies():
+def test_very_unlikely_answers_still_have_entropies(evidential):
     sampled = (["a", "b"], [-2000, -2000], np.eye(2))
-    assert [score(*sampled) for score in SEMANTIC] == pytest.approx(np.log([2, 3]))
+    found = [scores.semantic_entropy(*sampled), evidential(*sampled)]
+    assert found == pytest.approx(np.log([2, 3]))
 
 
-@pytest.mark.parametrize("score", SEMANTIC)
-def test_the_order_of_the_samples_does_not_matter(score):
+def test_the_order_of_the_samples_does_not_matter(evidential):
     answers, logprobs = np.array(list("abcd")), np.log([0.3, 0.2, 0.1, 0.05])
     entails = np.array([[1, 1, 0, 0], [1, 1, 1, 0], [0, 1, 1, 0], [1, 0, 0, 1]])
-    orders = map(list, itertools.permutations(range(4)))
-    assert np.ptp([score(answers[i], logprobs[i], entails[np.ix_(i, i)]) for i in orders]) < 1e-12
+    orders = list(map(list, itertools.permutations(range(4))))
+    for score in (scores.semantic_entropy, evidential):
+        found = [score(answers[i], logprobs[i], entails[np.ix_(i, i)]) for i in orders]
+        assert np.ptp(found) < 1e-12
 
 
 @pytest.mark.slow

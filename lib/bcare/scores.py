@@ -87,7 +87,7 @@ def entropy(probabilities: ArrayLike) -> Floats:
     return entr(np.sort(np.asarray(probabilities, dtype=float), axis=1)).sum(axis=1)
 
 
-def _meanings(
+def meanings(
     answers: Sequence[str], logprobs: ArrayLike, entails: ArrayLike
 ) -> tuple[Floats, NDArray[np.bool_]]:
     """Each cluster's log-likelihood, and whether cluster i entails cluster j.
@@ -108,22 +108,5 @@ def semantic_entropy(answers: Sequence[str], logprobs: ArrayLike, entails: Array
 
     `entails` has shape (m, m), and is true at [i, j] if answer i entails answer j.
     """
-    likelihoods, _ = _meanings(answers, logprobs, entails)
+    likelihoods, _ = meanings(answers, logprobs, entails)
     return float(entropy([softmax(likelihoods)])[0])
-
-
-def evidential_semantic_entropy(
-    answers: Sequence[str], logprobs: ArrayLike, entails: ArrayLike
-) -> float:
-    """The entropy of the pignistic distribution over the clusters and one unseen meaning.
-
-    A cluster shares its likelihood evenly with the more specific clusters, those that entail it.
-    The likelihood that no sample accounts for is shared evenly among all the meanings.
-    """
-    likelihoods, implies = _meanings(answers, logprobs, entails)
-    mass = np.exp(likelihoods)
-    mass /= max(1.0, mass.sum())
-    within = np.isfinite(csgraph.shortest_path(implies, unweighted=True))
-    seen = within @ (mass / within.sum(axis=0))
-    ignorance = max(0.0, 1 - mass.sum())
-    return float(entropy([np.append(seen, 0) + ignorance / (len(mass) + 1)])[0])

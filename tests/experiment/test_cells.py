@@ -35,6 +35,7 @@ def test_the_chapters_readers_are_those_that_were_recorded(monkeypatch):
     model, quiz, cue = "google/flan-t5-base", QuestionStudy(["sciq"], 2), cells.run("13_cue")
     cells.run("02_base_inference").greedy(Study(), model)
     cells.run("05_baselines", study=Study(["covid19"], 2), models=[model]).meanings(model)
+    cells.run("12_verifier_strength").adapted(Study())
     cells.run("17_better_classifiers").dropout("fine-tuned")
     cue.trained(quiz, cue.answered(quiz), cue.word_counts)
     print(listed := "".join(sorted(found)))

@@ -154,14 +154,13 @@ def test_a_summary_is_stored_under_the_code_of_a_function_that_it_is_given():
     ]
 
 
-def test_a_summary_made_by_other_code_is_made_again(monkeypatch):
+def test_a_summary_made_by_other_code_is_made_again():
     def measured():
         return pd.DataFrame({"value": [metric]})
 
     metric = 1
     classroom(1).summary(measured)
     metric = 2
-    monkeypatch.setattr(table_store, "_code", lambda: "after a fix")
     assert classroom(1).summary(measured)["value"].item() == 2
 
 

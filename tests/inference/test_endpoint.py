@@ -35,7 +35,7 @@ def server():
 
 
 def rate(text="I love it", scale="ordinal"):
-    return ratings.blind("homework", text, LABELS, scale)
+    return ratings.request("blind" if scale == "ordinal" else scale, "homework", text, LABELS)
 
 
 def ask(server, *requests):

@@ -103,7 +103,7 @@ def test_a_text_past_the_context_fails_alone(url):
 def test_a_wrong_key_stops_the_run(url, monkeypatch):
     monkeypatch.setenv("BCARE_API_KEY", "another")
     with pytest.raises(UserError, match="BCARE_API_KEY"):
-        ask(url, ratings.blind("bike lanes", TEXT, LABELS))
+        ask(url, ratings.request("blind", "bike lanes", TEXT, LABELS))
 
 
 def test_the_paper_profile_drives_a_chapter(url, work, tmp_path):

@@ -81,8 +81,11 @@ def test_a_file_of_prompts_takes_the_place_of_ours(tmp_path):
     assert (
         blind.prompt.message == 'tea / {target}!\nLike {"FAVOR": 0, "other": {}} {0} {prediction}\n'
     )
-    assert blind.schema == ratings.blind("", "", LABELS).schema
-    assert ratings.blind("tea", "Hi", LABELS[:2], style=str(file)).prompt.message == "Two. Hi"
+    assert blind.schema == ratings.request("blind", "", "", LABELS).schema
+    assert (
+        ratings.request("blind", "tea", "Hi", LABELS[:2], style=str(file)).prompt.message
+        == "Two. Hi"
+    )
     assert (
         ratings.request("aware", "tea", "Hi", LABELS, str(file), "NONE").prompt.message
         == "NONE? Hi"

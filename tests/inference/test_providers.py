@@ -66,7 +66,7 @@ def ask(model, *requests):
 
 
 def rate(text="I love it", scale="ordinal"):
-    return ratings.blind("homework", text, LABELS, scale)
+    return ratings.request("blind" if scale == "ordinal" else scale, "homework", text, LABELS)
 
 
 @pytest.mark.parametrize("provider", [reasoning, claude, gemini, azure])

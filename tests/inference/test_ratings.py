@@ -7,8 +7,8 @@ import pytest
 from bcare.experiment.datasets import LABELS
 from bcare.inference import ratings
 
-ORDINAL = ratings.blind("homework", "I love it", LABELS)
-CONTINUOUS = ratings.blind("homework", "I love it", LABELS, "continuous")
+ORDINAL = ratings.request("blind", "homework", "I love it", LABELS)
+CONTINUOUS = ratings.request("continuous", "homework", "I love it", LABELS)
 
 
 def test_a_fraction_is_kept_when_continuous_and_refused_when_ordinal():
@@ -63,6 +63,6 @@ def test_the_direct_request_has_one_key():
 
 
 def test_a_two_class_task_never_mentions_the_third():
-    asked = ratings.blind("homework", "I love it", LABELS[:2])
+    asked = ratings.request("blind", "homework", "I love it", LABELS[:2])
     assert "NONE" not in asked.prompt.message
     assert json.loads(asked.schema)["required"] == ["FAVOR", "AGAINST"]

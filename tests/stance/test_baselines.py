@@ -220,7 +220,7 @@ def test_the_recorded_risks_follow_their_definitions_row_by_row():
             "Label Entropy": entropy(counts),
             "Variation Ratio": 1 - counts.max() / 5,
             "Semantic Entropy": scores.semantic_entropy(*sampled),
-            "Evidential Semantic Entropy": scores.evidential_semantic_entropy(*sampled),
+            "Evidential Semantic Entropy": methods.evidential_entropy(*sampled),
             "Cross-Model Disagreement": (own != a) + (own != b) + (len({own, a, b}) == 3),
         }
         assert row[list(expected)].to_dict() == pytest.approx(expected, abs=1e-7)

@@ -97,8 +97,8 @@ def test_control_tokens_in_a_text_or_a_target_stay_text(text, small):
 
     encoder = checkpoints.resolve(adapters.find(small).encoder)
     reader = encoding.encoder(encoder)
-    entailed, _ = reader.prompts([prompts.hypothesis(text, text).prompt], 1)[0]
-    for ids in [*compact.pairs(encoder, [text], [text]), [each[0] for each in entailed]]:
+    entailed = reader.pairs([prompts.hypothesis(text, text).prompt])["input_ids"]
+    for ids in [*compact.pairs(encoder, [text], [text]), *entailed]:
         assert (ids.count(reader.tokenizer.cls_token_id), ids.count(ids[-1])) == (1, 2)
 
 

@@ -12,7 +12,7 @@ from bcare.experiment.study import Study
 from bcare.inference import adapters, calls
 from bcare.inference.verifier import Verifier
 from bcare.qa import questions
-from bcare.stance import baselines, classifiers, evidence, fine_tuned, risk_frames, verifier_study
+from bcare.stance import baselines, classifiers, evidence, fine_tuned, risk_frames
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,10 @@ def _baselines(study: Study, model: str) -> None:
     study.run(replace(free, name="timing"), study.rows().groupby("dataset").head(25))
 
 
+def _adapted(study: Study, model: str) -> None:
+    study.run(cells.run("12_verifier_strength").adapted(study, model))
+
+
 def _timing(study: Study, model: str) -> None:
     study.run(replace(evidence.stage(Verifier(model)), name="verifier_timing"))
 
@@ -144,7 +148,7 @@ PLAN = (
     Part("held_out", ["compact-large"], evidence.profiles, 1000, datasets.HELD_OUT),
     _Trained("held_out_bases", [_TFIDF, fine_tuned.NAME], _predictions, 1000, datasets.HELD_OUT),
     Part("compact", _COMPACT, evidence.profiles),
-    Part("adapted", ["compact"], lambda study, x: study.run(verifier_study.adapted(study, x))),
+    Part("adapted", ["compact"], _adapted),
     Part("verifier_timing", (*_OTHER_VERIFIERS, _LAPTOP, *_COMPACT), _timing, 10),
     Part("stronger_bases", [_LAPTOP, "large"], _predictions),
     _Trained("fine_tuned", fine_tuned.SEEDS, _predictions),

@@ -80,7 +80,7 @@ def check(model: str) -> None:
     labels = tuple(ratings.MEANINGS)
     text, target, _ = prompts.DEMONSTRATIONS[0]
     label = prompts.classify(target, text, labels, prompts.INSTRUCTION)
-    failure = _try(model, "As a verifier", ratings.blind(target, text, labels))
+    failure = _try(model, "As a verifier", ratings.request("blind", target, text, labels))
     _try(model, "As a base model, with label probabilities", label)
     _try(model, "For sampled answers", Generate(label.prompt, 8, temperature=1.0, top_p=0.9))
     if failure:

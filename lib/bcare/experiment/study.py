@@ -168,10 +168,8 @@ class Study:
         """The shipped record and our own, as far as they exist and share one precision."""
         shipped = table_store.find(table_store.SHIPPED, spec)
         own = table_store.find(self.folder, spec)
-        if shipped and own and own.precision != shipped.precision:
-            own = None
-        # A summary is cheap, and may call any function: one made by other code is made again.
-        if own and spec["stage"] == "summaries" and not table_store.is_current(own):
+        # A summary may call any function, so one from an earlier run is never trusted.
+        if spec["stage"] == "summaries" or (shipped and own and own.precision != shipped.precision):
             own = None
         return {name: each for name, each in [("recorded", shipped), ("earlier", own)] if each}
 

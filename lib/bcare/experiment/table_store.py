@@ -113,18 +113,6 @@ def extended(record: Record | None, more: Record) -> Record:
     return Record(more.spec, table.sort_values("row", ignore_index=True), more.precision, runs)
 
 
-@functools.cache
-def _code() -> str:
-    """A digest of the library's source."""
-    sources = sorted(Path(paths.__file__).parent.rglob("*.py"))
-    return digest([path.read_text(encoding="utf-8") for path in sources])[:10]
-
-
-def is_current(record: Record) -> bool:
-    """Whether all of a table's rows were made by the library as it is now."""
-    return all(each["setting"].get("code") == _code() for each in record.runs)
-
-
 def run(hardware: str | None, **cost: float) -> dict[str, Any]:
     """A manifest's entry for work done here today, with its cost in rows, calls and seconds."""
     installed = {name: next(iter(metadata.distributions(name=name)), None) for name in _LIBRARIES}
@@ -132,7 +120,6 @@ def run(hardware: str | None, **cost: float) -> dict[str, Any]:
         "date": datetime.now(UTC).date().isoformat(),
         "hardware": hardware or f"{platform.machine()}, {os.cpu_count()} cores",
         "libraries": {name: found.version for name, found in installed.items() if found},
-        "code": _code(),
     }
     return {"setting": setting, "cost": cost}
 

@@ -48,8 +48,9 @@ def backend(model: str, precision: str | None = None, generates: bool = False) -
             from bcare.inference.backends.compact import CompactModel
         return CompactModel(adapter, precision)
     with checkpoints.extra():
-        from bcare.inference.backends.local import LocalModel
-    return LocalModel(checkpoints.resolve(model), precision, generates)
+        from bcare.inference.backends.local import LocalModel, PairModel
+    checkpoint = checkpoints.resolve(model)
+    return (PairModel if checkpoint.classifier else LocalModel)(checkpoint, precision, generates)
 
 
 def seconds(model: str, texts: Sequence[str]) -> float | None:

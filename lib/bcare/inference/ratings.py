@@ -68,19 +68,6 @@ def request(
     return Generate(prompt, max(MAX_TOKENS, 16 * len(keys)), schema=json.dumps(schema))
 
 
-def blind(
-    target: str,
-    text: str,
-    labels: Sequence[str],
-    scale: str = "ordinal",
-    meanings: Mapping[str, str] = MEANINGS,
-    style: str = "paper",
-) -> Generate:
-    """Asks for a profile. There is no argument that could carry a prediction."""
-    name = "blind" if scale == "ordinal" else "continuous"
-    return request(name, target, text, labels, style, meanings=meanings)
-
-
 def parse(answer: str, asked: Request) -> dict[str, float]:
     """The ratings in an answer, by key, never rounded or clipped. `Unreadable` says what is wrong.
 

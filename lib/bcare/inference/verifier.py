@@ -111,7 +111,8 @@ class Verifier:
         if self.kind == "ratings":
             usual = {name: ratings.MEANINGS[each] for name, each in self.labels.stances.items()}
             meanings = usual | dict(self.labels.meanings)
-            return [ratings.blind(target, text, names, self.scale, meanings, self.prompt_style)]
+            form = "blind" if self.scale == "ordinal" else "continuous"
+            return [ratings.request(form, target, text, names, self.prompt_style, "", meanings)]
         ask = self._hypothesis if self.kind == "entailment" else self._question
         return [ask(target, text, name) for name in names]
 

@@ -1,7 +1,7 @@
 """The back end of the compact verifiers: int8 on a CPU, and half precision on a GPU."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +12,18 @@ from torch import nn
 from bcare import paths
 from bcare.inference import adapters, prompts
 from bcare.inference.adapters import Adapter
-from bcare.inference.backends import checkpoints, deberta, decoding, encoding, local
+from bcare.inference.backends import checkpoints, deberta, encoding, local
 from bcare.inference.backends.checkpoints import Checkpoint
 from bcare.inference.cache import digest
-from bcare.inference.calls import Reply
-
-# Texts for each thread between two saves to the cache, in int8.
-_INT8_BATCH = 32
+from bcare.inference.calls import Prompt
 
 
-class CompactModel(local.LocalModel):
+class CompactModel(local.PairModel):
     """An adapter merged into its encoder. It answers the requests of `adapters.profile`."""
 
     def __init__(self, adapter: Adapter, precision: str | None = None) -> None:
         super().__init__(checkpoints.resolve(adapter.encoder), precision)
-        self.adapter, self.name, self.labels = adapter, adapter.name, list(adapter.labels)
+        self.adapter, self.name = adapter, adapter.name
         if precision in (None, "int8"):
             self.precision = "int8" if local.device() == "cpu" else "float16"
 
@@ -39,27 +36,13 @@ class CompactModel(local.LocalModel):
     def network(self) -> deberta.Pass | deberta.Int8Pass:
         return local.resident(_network, self.adapter, self.precision, local.device())
 
-    def answer_here(self, requests: Mapping[int, Any]) -> local.Batches:
-        network, labels = self.network, self.labels
-        encoded = self.encoder.pairs([each.prompt for each in requests.values()], truncation=True)
-        ids = dict(zip(requests, encoded["input_ids"], strict=True))
+    @property
+    def labels(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.adapter.labels)}
 
-        @torch.inference_mode()
-        def work(batch: list[int]) -> list[Reply]:
-            rows = nn.functional.logsigmoid(network([ids[i] for i in batch]).float()).tolist()
-            return [
-                {
-                    "logprobs": [row[labels.index(option)] for option in requests[i].options],
-                    "truncated": len(ids[i]) == self.encoder.context,
-                }
-                for i, row in zip(batch, rows, strict=True)
-            ]
-
-        if self.precision == "int8":  # nothing is padded, so the texts keep their order
-            size = _INT8_BATCH * torch.get_num_threads()
-            return local.batched(dict.fromkeys(ids, 1), lambda _: size, work)
-        tokens = decoding.batch_tokens(local.device())
-        return local.batched({i: len(ids[i]) for i in ids}, lambda n: tokens // n, work)
+    def logprobs(self, prompts: list[Prompt]) -> torch.Tensor:
+        logits = self.network(self.encoder.pairs(prompts)["input_ids"])
+        return nn.functional.logsigmoid(logits.float())
 
     def seconds(self, texts: Sequence[str]) -> float:
         """About how long these texts take in int8, from this processor's speed on one layer."""
@@ -81,7 +64,7 @@ class CompactModel(local.LocalModel):
 def pairs(encoder: Checkpoint, targets: Iterable[str], texts: Iterable[str]) -> list[list[int]]:
     """The token ids of each target with its text, as a verifier reads them."""
     asked = [adapters.profile(*each, ()).prompt for each in zip(targets, texts, strict=True)]
-    return encoding.encoder(encoder).pairs(asked, truncation=True)["input_ids"]
+    return encoding.encoder(encoder).pairs(asked)["input_ids"]
 
 
 def classifier(encoder: Checkpoint, outputs: int) -> Any:

@@ -1,4 +1,4 @@
-"""Scoring and sampling with a network: causal, sequence-to-sequence or a classifier of pairs."""
+"""Scoring and sampling with a causal or a sequence-to-sequence network."""
 
 import copy
 import functools
@@ -257,25 +257,6 @@ def _chooser(logprobs: torch.Tensor, how: Generate) -> Callable[[torch.Generator
         logits = nucleus(None, logits)
     weights = logits[0].softmax(-1)
     return lambda generator: int(torch.multinomial(weights, 1, generator=generator))
-
-
-class PairNetwork(Network):
-    """Runs a batch of encoded pairs."""
-
-    def __init__(self, module: Any, tokenizer: Any) -> None:
-        self.module, self.tokenizer = module, tokenizer
-
-    @torch.inference_mode()
-    def score(
-        self, contexts: list[list[Any]], shared: list[int], options: list[list[int]]
-    ) -> list[list[float]]:
-        """Each option's log-probability for each pair."""
-        names, width = self.tokenizer.model_input_names, max(map(len, contexts))
-        padding = tuple(self.tokenizer.pad_token_id if x == "input_ids" else 0 for x in names)
-        inputs = torch.from_numpy(np.array([x + [padding] * (width - len(x)) for x in contexts]))
-        batch = dict(zip(names, inputs.to(self.module.device).permute(2, 0, 1), strict=True))
-        logprobs = self.module(**batch).logits.float().log_softmax(dim=-1)
-        return list(logprobs[:, [label for (label,) in options]].tolist())
 
 
 class Int8Network:

@@ -113,39 +113,16 @@ class Encoder:
         # Alone, an option would be tokenized as the start of a text, which can differ.
         return [self._ids(anchor + gap + option)[len(self._ids(anchor)) :] for option in options]
 
-
-class PairEncoder(Encoder):
-    """For a classifier of pairs, such as an entailment model: a prompt's message, and its lead.
-
-    Each token is a tuple of all the model's inputs, since some want a segment id too.
-    """
-
-    def __init__(self, tokenizer: Any, config: Any, context: int) -> None:
-        super().__init__(tokenizer, False, min(context, tokenizer.model_max_length))
-        self.labels = {label.lower(): index for index, label in config.id2label.items()}
-        if "not_entailment" in self.labels:  # a model with two labels, such as a zero-shot one
-            self.labels.setdefault("contradiction", self.labels["not_entailment"])
-
-    def pairs(self, prompts: Sequence[Prompt], truncation: bool = False) -> Any:
-        """The tokenizer's output. With `truncation`, the longer side is cut to fit the context."""
+    def pairs(self, prompts: Sequence[Prompt], **options: Any) -> Any:
+        """Each message with its lead, for a classifier of pairs. The longer side is cut to fit."""
         texts = as_text(self.tokenizer, [each.message for each in prompts])
         leads = as_text(self.tokenizer, [each.lead for each in prompts])
-        limit = self.context if truncation else None
-        return self.tokenizer(texts, leads, truncation=truncation, max_length=limit, verbose=False)
-
-    def _uncut(self, prompts: Sequence[Prompt]) -> list[list[Any]]:
-        pairs = self.pairs(prompts)
-        inputs = zip(*(pairs[name] for name in self.tokenizer.model_input_names), strict=True)
-        return [list(zip(*each, strict=True)) for each in inputs]
-
-    def options(self, prompt: Prompt, options: tuple[str, ...]) -> list[list[int]]:
-        """Each option's position among the model's labels."""
-        return [[self.labels[option]] for option in options]
+        return self.tokenizer(texts, leads, truncation=True, max_length=self.context, **options)
 
 
 @functools.cache
-def encoder(checkpoint: Checkpoint) -> Any:
-    """A checkpoint's `Encoder`, or its `PairEncoder`."""
+def encoder(checkpoint: Checkpoint) -> Encoder:
+    """A checkpoint's `Encoder`."""
     whole = checkpoint.load("AutoConfig")
     config = whole.get_text_config()
     # Mistral's larger vocabulary was published with a wrong pattern for splitting text. The
@@ -156,8 +133,8 @@ def encoder(checkpoint: Checkpoint) -> Any:
         options["fix_mistral_regex"] = True
     tokenizer = checkpoint.load("AutoTokenizer", **options)
     context = getattr(config, "max_position_embeddings", None) or tokenizer.model_max_length
-    if checkpoint.classifier:
-        return PairEncoder(tokenizer, config, context)
+    if checkpoint.classifier:  # RoBERTa's positions start at 2
+        context = min(context, tokenizer.model_max_length)
     found = Encoder(tokenizer, checkpoint.causal, context)
     if "fix_mistral_regex" in options:
         found.corrections.append("pattern")

@@ -25,6 +25,8 @@ from bcare.inference.calls import Prompt, Reply, Request, Score
 PRECISIONS = ("float32", "bfloat16", "float16", "int8")
 # The requests whose token ids are in memory at once.
 _CHUNK = 8192
+# Pairs for each thread between two saves to the cache, in int8.
+_INT8_BATCH = 32
 Batches = Iterator[dict[int, Reply]]
 
 
@@ -93,9 +95,7 @@ def _network(checkpoint: Checkpoint, precision: str, place: str) -> Any:
         for layer in module.modules():
             if type(layer) is nn.Linear:
                 layer.forward = functools.partial(_through_float32, layer)
-    if checkpoint.classifier:
-        return decoding.PairNetwork(module, encoding.encoder(checkpoint).tokenizer)
-    return decoding.network_for(module)
+    return module if checkpoint.classifier else decoding.network_for(module)
 
 
 def _through_float32(layer: nn.Linear, inputs: torch.Tensor) -> torch.Tensor:
@@ -172,13 +172,8 @@ class LocalModel:
         return found if processes == 1 else f"{processes} processes, the first on {found}"
 
     @property
-    def encoder(self) -> Any:
+    def encoder(self) -> encoding.Encoder:
         return encoding.encoder(self.checkpoint)
-
-    @functools.cached_property
-    def labels(self) -> list[str]:
-        """A classifier's outputs, which are all that it can be asked about."""
-        return list(self.encoder.labels)
 
     @property
     def network(self) -> Any:
@@ -186,13 +181,6 @@ class LocalModel:
 
     def answer(self, requests: Sequence[Request]) -> Batches:
         """Batches of replies, from all the processes if `accelerate launch` started several."""
-        if self.checkpoint.classifier:
-            labels = self.labels
-            if any(not isinstance(x, Score) or set(x.options) - set(labels) for x in requests):
-                raise UserError(
-                    f"{self.name} only rates pairs of texts for {', '.join(labels)}, and cannot be "
-                    "asked anything else: name a language model."
-                )
         if sharding.join() > 1:
             scale = decoding.batch_tokens(device()) // decoding.BATCH_TOKENS
             yield from sharding.answer(self.answer_here, requests, scale)
@@ -233,3 +221,46 @@ class LocalModel:
 
         lengths = {i: len(ids) * copies for i, (ids, _) in encoded.items()}
         return batched(lengths, network.batch_size, work)
+
+
+class PairModel(LocalModel):
+    """A classifier of pairs of texts, such as an entailment model. It only scores its `labels`."""
+
+    @property
+    def labels(self) -> dict[str, int]:
+        """The position of each output, by its name."""
+        found = {x.lower(): i for i, x in self.network.config.id2label.items()}
+        if "not_entailment" in found:  # a model with two labels, such as a zero-shot one
+            found.setdefault("contradiction", found["not_entailment"])
+        return found
+
+    def logprobs(self, prompts: list[Prompt]) -> torch.Tensor:
+        """Each output's log-probability for each pair."""
+        inputs = self.encoder.pairs(prompts, padding=True, return_tensors="pt")
+        return self.network(**inputs.to(self.network.device)).logits.float().log_softmax(dim=-1)
+
+    def answer_here(self, requests: Mapping[int, Any]) -> Batches:
+        labels = self.labels
+        if any(not isinstance(x, Score) or set(x.options) - set(labels) for x in requests.values()):
+            raise UserError(
+                f"{self.name} only rates pairs of texts for {', '.join(labels)}, and cannot be "
+                "asked anything else: name a language model."
+            )
+        encoded = self.encoder.pairs([each.prompt for each in requests.values()])
+        lengths = dict(zip(requests, map(len, encoded["input_ids"]), strict=True))
+
+        @torch.inference_mode()
+        def work(batch: list[int]) -> list[Reply]:
+            rows = self.logprobs([requests[i].prompt for i in batch]).tolist()
+            return [
+                {
+                    "logprobs": [row[labels[option]] for option in requests[i].options],
+                    "truncated": lengths[i] == self.encoder.context,
+                }
+                for i, row in zip(batch, rows, strict=True)
+            ]
+
+        if self.precision == "int8":  # nothing is padded, so the texts keep their order
+            size = _INT8_BATCH * torch.get_num_threads()
+            return batched(dict.fromkeys(lengths, 1), lambda _: size, work)
+        return batched(lengths, lambda longest: decoding.batch_tokens(device()) // longest, work)
