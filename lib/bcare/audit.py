@@ -33,10 +33,7 @@ def draw(rows: int | Sized, riskiest: int, audited: int, seed: int = 0) -> pd.Da
     index = pd.DataFrame(rows).index if isinstance(rows, Sized) else range(int(rows))
     size = len(index)
     if min(riskiest, audited) < 0 or riskiest + audited > size:
-        raise UserError(
-            f"{riskiest:,} riskiest and {audited:,} audited rows cannot be taken from {size:,}: "
-            "give counts of 0 or more that fit."
-        )
+        raise UserError(f"riskiest and audited must be 0 or more, and add up to at most {size:,}.")
     if seed < 0:
         raise UserError(f"seed must be 0 or more, not {seed}.")
     generator = np.random.default_rng(seed)

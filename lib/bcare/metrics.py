@@ -16,9 +16,7 @@ def checked(errors: ArrayLike, risk: ArrayLike) -> tuple[NDArray[np.bool_], Floa
     """Both as arrays, once it is clear that they can be ranked."""
     flags, scores = np.asarray(errors), np.asarray(risk, dtype=float)
     if flags.ndim != 1 or flags.shape != scores.shape:
-        raise UserError(
-            f"errors and risk must both have shape (n,), not {flags.shape} and {scores.shape}."
-        )
+        raise UserError(f"errors and risk need shape (n,), not {flags.shape} and {scores.shape}.")
     if flags.dtype != bool and not np.isin(flags, (0, 1)).all():
         raise UserError("errors must hold only 0 and 1, or False and True.")
     if (missing := np.flatnonzero(np.isnan(scores))).size:

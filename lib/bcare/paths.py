@@ -59,12 +59,11 @@ def is_ours(path: Path) -> bool:
     return receipt.exists() and receipt.read_text() == checksum(path)
 
 
-def keep(path: Path) -> Path:
+def keep(path: Path) -> None:
     """Move a file or folder to a free name beside it, and say so."""
     names = (path.with_name(f"{path.stem}.kept-{n}{path.suffix}") for n in itertools.count(1))
     kept = path.rename(next(name for name in names if not name.exists()))
     print(f"{path.name} was not as bcare left it, so it is kept as {kept.name}.", file=sys.stderr)
-    return kept
 
 
 def _receipt(path: Path) -> Path:

@@ -129,7 +129,7 @@ Study(["classroom"]).summary(counted)"""
     with book.fresh_summaries(book.plan(tmp_path, {})) as work:
         book.check_summaries(work)
         table.write_text("n\n4\n")
-        with pytest.raises(UserError, match="counted-.* is not what the book computes now"):
+        with pytest.raises(UserError, match="counted-.* is stale"):
             book.check_summaries(work)
     monkeypatch.setenv(table_store.IGNORE_SHIPPED, "summaries")
     assert not table_store.find(table_store.SHIPPED, spec)

@@ -8,7 +8,9 @@ import pandas as pd
 import pytest
 
 from bcare import compare, metrics, paths
+from bcare.builder import study_plan
 from bcare.builder.study_plan import PLAN
+from bcare.commands.cli import main
 from bcare.experiment import datasets, frames, table_store
 from bcare.experiment.study import Study
 from bcare.inference.verifier import Verifier
@@ -64,6 +66,28 @@ def test_every_row_that_the_record_claims_is_there(part):
         part.run(study, model)
     assert sum(use.recorded for use in study.uses) > 0
     assert sum(use.computed + use.failed for use in study.uses) == 0
+
+
+def test_recording_goes_in_steps_and_resumes(tmp_path, monkeypatch):
+    monkeypatch.setattr(table_store, "SHIPPED", tmp_path / "recorded")
+    monkeypatch.setattr(table_store, "_COVERAGE", tmp_path / "coverage.json")
+    (tmp_path / "coverage.json").write_text("{}")
+    limits = []
+
+    def run(study, model):
+        limits.append(study.limit)
+        if limits == [4, 8]:
+            raise KeyboardInterrupt
+        study.run(classifiers.prediction(study, model))
+
+    part = study_plan.Part("trial", ["tfidf"], run, 10, ["classroom"])
+    monkeypatch.setattr(study_plan, "PLAN", [part])
+    assert main(["record", "--step", "4"]) == 130
+    assert table_store.covered("trial") == 4
+    assert main(["record", "--step", "4"]) == 0
+    assert limits == [4, 8, 8, 10]
+    (manifest,) = table_store.SHIPPED.glob("tfidf/*.json")
+    assert len(table_store.read(manifest).table) == table_store.covered("trial") == 10
 
 
 def test_is_error_agrees_with_the_sources():

@@ -58,7 +58,11 @@ def test_the_wheel_carries_the_whole_book(wheel):
     }
     assert len(wanted) > 100 and not wanted - packed
     templates = {f"bcare/builder/templates/{x}" for x in ("slides.html.j2", "explorer.ipynb")}
-    assert {"bcare/review/widget.js", *templates} <= packed
+    assert {
+        "bcare/review/widget.js",
+        "bcare/inference/backends/deberta_int8.j2",
+        *templates,
+    } <= packed
 
 
 def test_a_file_is_ranked_and_queued(bcare, tmp_path):

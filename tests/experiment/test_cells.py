@@ -36,7 +36,7 @@ def test_the_chapters_readers_are_those_that_were_recorded(monkeypatch):
     cells.run("02_base_inference").greedy(Study(), model)
     cells.run("05_baselines", study=Study(["covid19"], 2), models=[model]).meanings(model)
     cells.run("12_verifier_strength").adapted(Study())
-    cells.run("17_better_classifiers").dropout("fine-tuned")
+    cells.run("17_better_classifiers").dropout(Study(), "fine-tuned")
     cue.trained(quiz, cue.answered(quiz), cue.word_counts)
     print(listed := "".join(sorted(found)))
     assert cells.READERS.read_text() == listed

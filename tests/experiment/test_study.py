@@ -133,7 +133,9 @@ def test_a_summary_is_stored_under_its_code_and_arguments():
         return pd.DataFrame({"value": [number + number + 1]})
 
     assert [*found, study.summary(doubled, 1)["value"][0]] == [2, 2, 4, 3]
-    assert [use.computed for use in study.uses] == [1, 0, 1, 1]
+    first, again, *others = (use.spec for use in study.uses)
+    assert first == again
+    assert first not in others
 
 
 def test_a_summary_is_stored_under_the_code_of_a_function_that_it_is_given():
@@ -143,15 +145,14 @@ def test_a_summary_is_stored_under_the_code_of_a_function_that_it_is_given():
     def constant():
         return 1
 
-    first = classroom(1).summary(applied, constant)
+    study = classroom(1)
+    study.summary(applied, constant)
 
     def constant():
         return 2
 
-    assert [first["value"].item(), classroom(1).summary(applied, constant)["value"].item()] == [
-        1,
-        2,
-    ]
+    assert study.summary(applied, constant)["value"].item() == 2
+    assert study.uses[0].spec != study.uses[1].spec
 
 
 def test_a_summary_made_by_other_code_is_made_again():

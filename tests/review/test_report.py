@@ -344,7 +344,7 @@ def test_the_missing_extra_is_named_before_an_interval_needs_it(monkeypatch):
         ({}, {"by": ["topic"]}, "no column 'topic'"),
         ({}, {"level": 95}, "level must"),
         ({}, {"bound": 5}, "bound must"),
-        ({}, {"method": "wald"}, "method must"),
+        ({}, {"method": "wald"}, "no method"),
     ],
 )
 def test_mistakes_are_named(change, options, said):

@@ -266,6 +266,9 @@ def test_each_group_gets_its_minimum(ranked, tmp_path):
     review = queue(ranked, tmp_path / "review", 50, 40, by="target", minimum=6)
     audited = review.rows().query("stratum == 'audit'")
     assert len(audited) == 40 and audited["target"].value_counts().min() >= 6
+    usual = queue(ranked, tmp_path / "usual", 50, 40, by="target").rows()
+    counts = usual.query("stratum == 'audit'")["target"].value_counts()
+    assert counts.min() >= 30 // usual["target"].nunique()  # three quarters of an even share
     with pytest.raises(UserError, match="raise --audit, or lower --minimum"):
         queue(ranked, tmp_path / "other", 50, 10, by="target", minimum=6)
 

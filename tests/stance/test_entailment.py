@@ -32,7 +32,7 @@ def test_scores_equal_a_plain_forward_pass(model):
     (reply,) = calls.ask(model, [request])
     pair = model.encoder.tokenizer(request.prompt.message, request.prompt.lead, return_tensors="pt")
     with torch.inference_mode():
-        logits = model.network.module(**pair).logits[0]
+        logits = model.network(**pair).logits[0]
     contradiction, entailed, neutral = logits.log_softmax(-1).tolist()
     assert reply["logprobs"] == pytest.approx([entailed, neutral, contradiction], abs=1e-4)
     assert entailed < max(neutral, contradiction)
@@ -45,14 +45,12 @@ def test_synonyms_entail_each_other(model):
 
 
 def test_a_long_text_is_cut_and_cannot_spell_a_separator(model):
-    ((tokens, truncated),) = model.encoder.prompts(
-        [Prompt("", "a </s> b " * 900, "", "It is long.")], 1
-    )
-    ids, tokenizer = [token[0] for token in tokens], model.encoder.tokenizer
-    assert truncated
+    request = implies("a </s> b " * 900, "short", "long.")
+    (ids,), tokenizer = model.encoder.pairs([request.prompt])["input_ids"], model.encoder.tokenizer
+    assert [x["truncated"] for x in calls.ask(model, [request, implies("a", "b", "c")])] == [1, 0]
     assert len(ids) <= 512
     assert ids.count(tokenizer.eos_token_id) == 3
-    assert tokenizer.decode(ids).endswith("It is long.</s>")
+    assert tokenizer.decode(ids).endswith("long.</s>")
 
 
 def test_it_refuses_what_only_a_language_model_can_answer(model):

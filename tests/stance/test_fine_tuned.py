@@ -26,7 +26,9 @@ def test_it_learns_the_training_labels_and_dropout_varies_around_them(tmp_path, 
     assert set(found["family"]) == {"supervised"}
 
     # The kept adapter is used again: training would take more calls than this.
-    dropped = study.run(cells.run("17_better_classifiers", max_calls=20).dropout("fine-tuned"))
+    dropped = study.run(
+        cells.run("17_better_classifiers").dropout(study.but(max_calls=20), "fine-tuned")
+    )
     gaps = np.abs(dropped["p_favor"] - found["p_favor"])
     assert 0 < gaps.max() < 0.3
 

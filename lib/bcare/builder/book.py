@@ -215,7 +215,4 @@ def check_summaries(work: Path) -> None:
         try:
             assert_frame_equal(shipped and shipped.table, fresh.table, rtol=0, atol=1e-4)
         except AssertionError as error:
-            raise UserError(
-                f"The shipped summary {path.stem} is not what the book computes now: run "
-                "`bcare record --summaries`."
-            ) from error
+            raise UserError(f"{path.stem} is stale: run `bcare record --summaries`.") from error

@@ -96,7 +96,7 @@ def gathered(chapters: Chapters, key: str) -> list[Entry]:
 def write(folder: Path, chapters: Chapters, given: Mapping[str, Any]) -> None:
     """Write each part as a MyST file, whether or not its chapter was run."""
     parts = without_running(chapters, gathered(chapters, CLAIMS_KEY))
-    parts |= {"build": _build(chapters, given), "findings": ""}
+    parts |= {"build": render("build.md", chapters=chapters, given=given), "findings": ""}
     for path, notebook in chapters.items():
         found = gathered({path: notebook}, FINDINGS_KEY)
         said = "".join(f"{each['text']} See {_link(path, 'chapter ')}.\n\n" for each in found)
@@ -108,20 +108,6 @@ def write(folder: Path, chapters: Chapters, given: Mapping[str, Any]) -> None:
                     parts[tag.removeprefix("quote-")] = "\n\n".join(map(_quoted, _outputs(cell)))
     for name, text in parts.items():
         paths.replace(folder / f"{name}.txt", text + "\n")
-
-
-def _build(chapters: Chapters, given: Mapping[str, Any]) -> str:
-    """The parameters of this build, and the seconds that each chapter took."""
-    changed = ", ".join(f"`{name}` = {plain(value)}" for name, value in given.items())
-    opening = f"It was built with {changed or 'every default'}."
-    timings = [
-        (f"{{doc}}`/notebooks/{path.stem}`", f"{notebook.metadata.papermill.duration:.0f}")
-        for path, notebook in chapters.items()
-        if "papermill" in notebook.metadata
-    ]
-    if skipped := len(chapters) - len(timings):
-        opening += f" **{skipped} of its chapters were not run**, and show no results."
-    return f"{opening}\n\n{_markdown(timings, ['Chapter', 'Seconds'])}"
 
 
 def without_running(chapters: Chapters, claims: list[Entry]) -> dict[str, str]:
@@ -182,13 +168,4 @@ def _costs() -> str:
             costs[stage, model, revision[:7], manifest["precision"] or "–"].update(run["cost"])
             hardware.add(run["setting"]["hardware"])
             libraries.update(map(" ".join, run["setting"].get("libraries", {}).items()))
-    rows = [
-        (*key, f"{cost['rows']:,}", f"{cost['calls']:,.0f}", f"{cost['seconds'] / 60:,.1f}")
-        for key, cost in sorted(costs.items())
-    ]
-    headings = ["Stage", "Model", "Revision", "Precision", "Rows", "Calls", "Minutes"]
-    return (
-        f"{_markdown(rows, headings)}\n\n"
-        f"- Hardware: {plain('; '.join(sorted(hardware)))}.\n"
-        f"- Libraries: {plain('; '.join(sorted(libraries)))}."
-    )
+    return render("costs.md", costs=costs, hardware=hardware, libraries=libraries)

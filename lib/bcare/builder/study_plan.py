@@ -9,6 +9,7 @@ from typing import Any
 from bcare.errors import UserError
 from bcare.experiment import cells, corrector, datasets, stages, table_store
 from bcare.experiment.study import Study
+from bcare.files.typed import check_names
 from bcare.inference import adapters, calls
 from bcare.inference.verifier import Verifier
 from bcare.qa import questions
@@ -57,8 +58,9 @@ def _main(study: Study, model: str) -> None:
         _predictions(study, model)
 
 
-def _greedy(study: Study, model: str) -> None:
-    study.run(cells.run("02_base_inference").greedy(study, model))
+def _stage(chapter: str, name: str, study: Study, model: str) -> None:
+    """Run the stage that a chapter's function of this name makes for a study and a model."""
+    study.run(getattr(cells.run(chapter), name)(study, model))
 
 
 def _ablations(study: Study, model: str) -> None:
@@ -85,16 +87,8 @@ def _baselines(study: Study, model: str) -> None:
     study.run(replace(free, name="timing"), study.rows().groupby("dataset").head(25))
 
 
-def _adapted(study: Study, model: str) -> None:
-    study.run(cells.run("12_verifier_strength").adapted(study, model))
-
-
 def _timing(study: Study, model: str) -> None:
     study.run(replace(evidence.stage(Verifier(model)), name="verifier_timing"))
-
-
-def _dropout(study: Study, model: str) -> None:
-    study.run(cells.run("17_better_classifiers", max_calls=study.max_calls).dropout(model))
 
 
 def _published(kind: str, study: Study, model: str) -> None:
@@ -129,6 +123,7 @@ def _stance_corrector(study: Study, model: str) -> None:
     cells.run("14_combining_signals").corrector_scores(study)
 
 
+_greedy = partial(_stage, "02_base_inference", "greedy")
 _Trained = partial(Part, stepwise=False)
 _Quiz = partial(Part, rows=500, datasets=questions.BENCHMARKS, kind=questions.QuestionStudy)
 # In order of urgency. A part may come twice, to be taken further the second time.
@@ -148,12 +143,12 @@ PLAN = (
     Part("held_out", ["compact-large"], evidence.profiles, 1000, datasets.HELD_OUT),
     _Trained("held_out_bases", [_TFIDF, fine_tuned.NAME], _predictions, 1000, datasets.HELD_OUT),
     Part("compact", _COMPACT, evidence.profiles),
-    Part("adapted", ["compact"], _adapted),
+    Part("adapted", ["compact"], partial(_stage, "12_verifier_strength", "adapted")),
     Part("verifier_timing", (*_OTHER_VERIFIERS, _LAPTOP, *_COMPACT), _timing, 10),
     Part("stronger_bases", [_LAPTOP, "large"], _predictions),
     _Trained("fine_tuned", fine_tuned.SEEDS, _predictions),
     _Trained("fine_tuned_dev", [fine_tuned.NAME], _predictions, 400, split="dev"),
-    _Trained("dropout", [fine_tuned.NAME], _dropout),
+    _Trained("dropout", [fine_tuned.NAME], partial(_stage, "17_better_classifiers", "dropout")),
     *(
         _Quiz(
             f"cue_{kind}_{name}",
@@ -180,8 +175,7 @@ PLAN = (
 def _chosen(parts: Collection[str], models: Collection[str]) -> list[tuple[Part, list[str]]]:
     """The named parts of the plan, each with the named models that it has. No name means all."""
     known = {part.name for part in PLAN} | {model for part in PLAN for model in part.models}
-    if unknown := sorted({*parts, *models} - known):
-        raise UserError(f"The study has no {unknown[0]!r}: choose from {', '.join(sorted(known))}.")
+    check_names([*parts, *models], known, "part or model")
     return [
         (part, [model for model in part.models if model in (models or known)])
         for part in PLAN

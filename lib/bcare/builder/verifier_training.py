@@ -52,8 +52,7 @@ def train(how: dict[str, Any], rows: pd.DataFrame, out: Path) -> None:
     model.read_in_int8(rows)
     model.fit(rows, rows[EVIDENCE], 1, how["rate"])
     model.save(out, how["kept"])
-    origin: dict[str, Any] = how | {"rows": len(rows)}
-    adapters.write_manifest(out, labels=LABELS, **origin)
+    adapters.write_manifest(out, labels=LABELS, **how, rows=len(rows))
 
 
 if __name__ == "__main__":

@@ -117,32 +117,17 @@ def plan(
     if as_json:
         print(table.to_json(orient="records", indent=1))
     else:
-        print(wording.plan(table, rows, level), end="")
+        splits = list(table.itertuples())
+        print(wording.fill("plan.md", splits=splits, rows=rows, level=level), end="")
 
 
 def queue(file: str, out: str, label_studio: bool = False, **options: Any) -> None:
-    started = time.time()
-    review = bcare.queue(file, out, since=started, **options)
+    from bcare.review import wording
+
+    review = bcare.queue(file, out, since=time.time(), **options)
     review.plan_again()
-    sheets = " and ".join(map(str, review.write_sheets()))
-    notes = [repr(review)]
-    if not review.audited and review.budget < review.size:
-        notes.append("With no audit, the report will say nothing about the rows left out.")
-    if review.decisions():
-        notes.append("The decisions made so far are kept.")
-    if label_studio:
-        notes.append(f"Label Studio's tasks and configuration are in {review.for_label_studio()}.")
-    if sheets:
-        notes.append(
-            f"Fill in the decision column of {sheets} from the top, or of the .csv beside it, or "
-            f"show bcare.queue({file!r}, {out!r}) in JupyterLab."
-        )
-    if review.learns and len(review.waiting()) >= 100:
-        notes.append(
-            "This queue learns: after each tenth of it or so, save the sheets and run this command "
-            "again, which plans the rest from what has been decided."
-        )
-    tell([*notes, f"`bcare report {out}` says what the review has found."])
+    sheets, tasks = review.write_sheets(), label_studio and review.for_label_studio()
+    tell([wording.fill("queued.txt", review=review, sheets=sheets, tasks=tasks, file=file).strip()])
 
 
 def report(file: str, as_json: bool = False, **options: Any) -> None:

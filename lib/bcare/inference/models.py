@@ -77,10 +77,7 @@ def distil(
     if out.is_file():
         raise UserError(f"{out} is a file: name a folder for the verifier.")
     if not (start := adapters.find(verifier)):
-        raise UserError(
-            f"Only {' and '.join(adapters.SHIPPED)}, or a folder from `bcare distil`, can be "
-            f"trained further, not {verifier!r}."
-        )
+        raise UserError(f"{verifier!r} cannot be trained further: name a compact verifier.")
     own = [row for row, name in enumerate(rated_by) if start.signed(name)]
     if own:
         print(f"Leaving out the {len(own):,} rows that {verifier} rated.", file=sys.stderr)

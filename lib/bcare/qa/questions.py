@@ -13,10 +13,10 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from bcare.errors import UserError
 from bcare.experiment import datasets, table_store
 from bcare.experiment.corrector import identity
 from bcare.experiment.study import Study, resolve_limit
+from bcare.files.typed import check_names
 
 BENCHMARKS = ("sciq", "triviaqa")
 PUBLISHED = ("Llama-2-7b-hf", "vicuna-13b-v1.3", "LLaMA-30b-GPTQ")
@@ -42,10 +42,8 @@ SIZES = {
 
 def describe(name: str, split: str = "test") -> int:
     """The number of rows in a split of a question set."""
-    if name not in SIZES:
-        raise UserError(f"There is no question set {name!r}: choose from {', '.join(SIZES)}.")
-    if split not in SIZES[name]:
-        raise UserError(f"{name} has no {split!r}: choose from {', '.join(SIZES[name])}.")
+    check_names([name], SIZES, "question set")
+    check_names([split], SIZES[name], f"split of {name}")
     return SIZES[name][split]
 
 

@@ -66,10 +66,7 @@ def _audit_size(budget: int, amount: Amount) -> int:
     with contextlib.suppress(UserError):
         if typed.amount(text) <= budget:
             return ordering.budget_size(budget, text)
-    raise UserError(
-        f"The audit must be a share of the budget such as 0.25, or a count from 0 to {budget:,}, "
-        f"not {text!r}."
-    )
+    raise UserError(f"The audit must be a share of the budget, or a count from 0 to {budget:,}.")
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from scipy.stats import binomtest
 from bcare import audit, estimates, paths
 from bcare.errors import UserError, check_share
 from bcare.estimates import Sample
-from bcare.files import prediction_file, tables
+from bcare.files import prediction_file, tables, typed
 from bcare.review import wording
 from bcare.review.decisions import UNSURE
 from bcare.review.drawing import ROLES, group_names
@@ -236,8 +236,7 @@ def _check(
     rows: pd.DataFrame, labels: Sequence[str], by: Sequence[str], level: float, method: str
 ) -> None:
     check_share("level", level, 0.95)
-    if method not in ("exact", "ppi"):
-        raise UserError(f'method must be "exact" or "ppi", not {method!r}.')
+    typed.check_names([method], ["exact", "ppi"], "method")
     if method == "ppi":  # a missing package is named now, not once the audit is large enough
         estimates.ppi_interval()
     allowed = {"prediction": labels, "decision": [*labels, UNSURE], "stratum": audit.STRATA}

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
-from xml.sax.saxutils import quoteattr
 
 import numpy as np
 import openpyxl
@@ -21,7 +20,7 @@ from openpyxl.worksheet.datavalidation import DataValidation
 from bcare import paths
 from bcare.errors import UserError
 from bcare.files import tables
-from bcare.review import decisions
+from bcare.review import decisions, wording
 from bcare.review.decisions import Decision
 
 COLUMNS = ("item", "target", "text", "decision")
@@ -30,14 +29,6 @@ MARKS = ("said", "reviewer", "review")
 # Some of these cannot be read. They are listed so that they are refused, not overlooked.
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods", ".numbers")
 _WIDTHS = {"item": 7, "target": 24, "text": 90, "said": 32}
-_LABEL_STUDIO = """<View>
-  <Header value="$target"/>
-  <Text name="text" value="$text"/>
-  <Choices name="decision" toName="text" required="true">
-    {}
-  </Choices>
-</View>
-"""
 
 
 def write(table: pd.DataFrame, labels: list[str], meanings: Mapping[str, str], path: Path) -> None:
@@ -47,8 +38,7 @@ def write(table: pd.DataFrame, labels: list[str], meanings: Mapping[str, str], p
         tasks = [{"data": x} for x in table[["review", *COLUMNS[:3]]].to_dict("records")]
         paths.replace(path, json.dumps(tasks, indent=1) + "\n")
     elif path.suffix == ".xml":
-        lines = [f"<Choice value={quoteattr(x)} hint={quoteattr(choices[x])}/>" for x in choices]
-        paths.replace(path, _LABEL_STUDIO.format("\n    ".join(lines)))
+        paths.replace(path, wording.fill("label_studio.xml", choices=choices))
     else:
         tables.write(table, path)
     if path.suffix == ".xlsx":

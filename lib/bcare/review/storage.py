@@ -17,7 +17,6 @@ from filelock import FileLock
 
 from bcare import paths, versioned
 from bcare.errors import UserError
-from bcare.files import tables
 from bcare.files.prediction_file import Predictions
 from bcare.review import sheets
 from bcare.review.decisions import Decision
@@ -216,10 +215,7 @@ class Store:
 def stored(ranked: Predictions) -> pd.DataFrame:
     """All that a review keeps of each row."""
     if "text" not in ranked.headers:
-        raise UserError(
-            f"There is no 'text' column to review, only {tables.listed(list(ranked.table))}: "
-            "add it, or say which it is with --column text=NAME."
-        )
+        raise UserError("There is no 'text' column to review: name it with --column text=NAME.")
     tidy, names = ranked.tidy.reset_index(drop=True), list(ranked.labels.names)
     # A blank text is nobody's copy, and is known again only in the same file.
     blank = fingerprint(tidy[_IDENTITY]) + tidy.index.astype(str)

@@ -1,4 +1,4 @@
-"""A `Report` as sentences, Markdown and HTML, by the templates. Limits are rounded outwards."""
+"""A review and its `Report` in words, by the templates. Limits are rounded outwards."""
 
 import math
 import re
@@ -51,7 +51,7 @@ def _table(headings: list[str], lines: list[list[str]]) -> str:
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("bcare.review"),
-    autoescape=jinja2.select_autoescape(["html"]),
+    autoescape=jinja2.select_autoescape(["html", "xml"]),
     undefined=jinja2.StrictUndefined,
     extensions=["jinja2.ext.do"],
     trim_blocks=True,
@@ -98,10 +98,9 @@ def render(report: Any, template: str, is_page: bool = False) -> str:
     """The report for a terminal, or in HTML: a page that loads nothing, or a part of a notebook."""
     name = _escaped if template.endswith(".md") else _visible
     shown = {"prose": prose(report, name), "sections": list(_sections(report)), "is_page": is_page}
-    return _TEMPLATES.get_template(template).render(_facts(report, name), **shown).lstrip()
+    return fill(template, **_facts(report, name), **shown).lstrip()
 
 
-def plan(splits: pd.DataFrame, rows: int, level: float) -> str:
-    """The table of `audit.plan` as Markdown, with the split to choose for each aim."""
-    lines = list(splits.itertuples())
-    return _TEMPLATES.get_template("plan.md").render(splits=lines, rows=rows, level=level)
+def fill(template: str, **values: Any) -> str:
+    """One of the templates, filled in."""
+    return _TEMPLATES.get_template(template).render(values)

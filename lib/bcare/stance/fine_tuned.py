@@ -4,7 +4,6 @@ It starts from the same pretrained encoder as the compact verifier, but not from
 """
 
 import math
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -34,20 +33,6 @@ def recipe(model: str, dataset: str) -> Spec:
     return {"name": model, "training": training, "taught": datasets.fingerprint(dataset, "train")}
 
 
-def _logits(model: str, dataset: str, rows: pd.DataFrame, folder: Path, passes: int) -> np.ndarray:
-    """Each run's logits, from the adapter in `folder`, which is trained first if there is none."""
-    with checkpoints.extra():
-        from bcare.inference.backends.training import Lora
-    labels = datasets.labels(dataset)
-    if not (folder / adapters.WEIGHTS).exists():
-        train = datasets.in_panel_order(datasets.load(dataset, "train"), "train").head(ROWS)
-        new = Lora(ENCODER, len(labels), layers=LAYERS, seed=SEEDS.index(model))
-        new.fit(train, list(map(labels.index, train["gold"])), EPOCHS, RATE)
-        new.save(folder)
-    saved = Lora(ENCODER, len(labels), folder)
-    return np.stack([saved.logits(rows, seed) for seed in range(passes) or [None]])
-
-
 def probabilities(
     examples: pd.DataFrame, model: str, max_calls: int | None, passes: int = 0
 ) -> pd.DataFrame:
@@ -55,15 +40,22 @@ def probabilities(
 
     Each batch of training, and each text of each run, counts as one call toward `max_calls`.
     """
+    with checkpoints.extra():
+        from bcare.inference.backends.training import Lora
     parts = []
     for dataset, rows in examples.groupby("dataset"):
-        key = [models.pin(ENCODER), recipe(model, str(dataset))]
+        key, labels = [models.pin(ENCODER), recipe(model, dataset)], datasets.labels(dataset)
         folder = paths.work() / "fine_tuned" / digest(key)[:16]
         steps = 0 if (folder / adapters.WEIGHTS).exists() else EPOCHS * math.ceil(ROWS / 16)
-        columns = frames.class_columns("p", datasets.labels(str(dataset)))
-        found = np.full((len(rows), len(columns)), 1 / len(columns))
+        found = np.full((len(rows), len(labels)), 1 / len(labels))
         if calls.allow(ENCODER, [key, passes], steps + len(rows) * max(1, passes), max_calls):
-            logits = _logits(model, str(dataset), rows, folder, passes)
+            if steps:
+                train = datasets.in_panel_order(datasets.load(dataset, "train"), "train").head(ROWS)
+                new = Lora(ENCODER, len(labels), layers=LAYERS, seed=SEEDS.index(model))
+                new.fit(train, list(map(labels.index, train["gold"])), EPOCHS, RATE)
+                new.save(folder)
+            saved = Lora(ENCODER, len(labels), folder)
+            logits = [saved.logits(rows, seed) for seed in range(passes) or [None]]
             found = softmax(logits, axis=-1).mean(axis=0)
-        parts.append(pd.DataFrame(found.round(6), rows.index, columns))
+        parts.append(pd.DataFrame(found.round(6), rows.index, frames.class_columns("p", labels)))
     return pd.concat(parts).loc[examples.index].assign(truncated=False, failure="")

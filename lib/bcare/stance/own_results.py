@@ -75,9 +75,7 @@ def function(name: str) -> Callable[..., Any]:
             return runpy.run_path(str(Path(home).expanduser()))[attribute]
         return pkgutil.resolve_name(name)
     except (OSError, ImportError, LookupError, AttributeError, ValueError) as error:
-        raise UserError(
-            f"The method {name!r} cannot be loaded ({error!r}): name it as file.py:function."
-        ) from None
+        raise UserError(f"{name!r} cannot be loaded ({error!r}): write file.py:function.") from None
 
 
 def with_methods(frame: pd.DataFrame, methods: Sequence[str | Callable[..., Any]]) -> pd.DataFrame:

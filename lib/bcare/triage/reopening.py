@@ -30,9 +30,7 @@ def read(data: Any, needs: Collection[str] = ("risk",), **options: Any) -> Predi
             headers[name] = header
     if "risk" not in headers:
         if "risk" in needs:
-            raise UserError(
-                f"{tables.title(data)} has no 'risk' column: rank it with `bcare rank`."
-            )
+            raise UserError(f"{tables.title(data)} has no 'risk' column: run `bcare rank` on it.")
         return given
     cells = {name: tables.column(table, headers.get(name)) for name in RESULTS}
     scored = cells["priority" if "priority" in headers else "risk"]

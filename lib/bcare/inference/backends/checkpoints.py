@@ -42,9 +42,7 @@ class Checkpoint:
         try:
             config = hub.try_to_load_from_cache(self.name, "config.json", revision=self.version)
         except ValueError as error:
-            raise UserError(
-                f"The model {self.name!r} is neither a folder nor a hub's name: mend it."
-            ) from error
+            raise UserError(f"{self.name!r} is neither a folder nor a hub's name.") from error
         if isinstance(config, str) and _is_whole(Path(config).parent):
             return Path(config).parent
         folder = _download(self.name, self.version, _SMALL_FILES)

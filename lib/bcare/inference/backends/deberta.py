@@ -14,6 +14,7 @@ from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 
+import jinja2
 import numpy as np
 import onnxruntime
 import torch
@@ -102,72 +103,15 @@ def _attend(
 
 
 # The int8 pass is a chain of ONNX graphs, for one text: the embedding, each layer and the head.
-_GRAPH = """<ir_version: 9, opset_import: ["" : 18, "com.microsoft" : 1]>
-step ({inputs}) => (float[] y)
-<int64[1] first = {{0}}, int64[1] last = {{1}}, int64[4] one_more = {{0, 0, 0, 1}},
- float one = {{1.0}}, float step = {{0.007874016}}, float tiny = {{1e-12}}, uint8 zero = {{128}}>
-{{ {body} }}"""
-_EMBED = "y = LayerNormalization<epsilon = {epsilon}>(x, weight, bias)"
-_HEAD = """
-    dense = Gemm<transB = 1>(x, dense_weight, dense_bias)
-    pooled = com.microsoft.Gelu(dense)
-    y = Gemm<transB = 1>(pooled, weight, bias)
-"""
-# `@` stands for the product's name. Each token has its own scale.
-_PRODUCT = """
-    @_centred = Sub({x}, @_mean)
-    @_tame = Mul(@_centred, @_is_tame)
-    @_size = Abs(@_tame)
-    @_most = ReduceMax(@_size, last)
-    @_scale = Max(@_most, tiny)
-    @_unit = Div(@_tame, @_scale)
-    @_whole = QuantizeLinear(@_unit, step, zero)
-    @_sums = com.microsoft.MatMulIntegerToFloat(@_whole, @_weight, step, @_steps, zero)
-    @_scaled = Mul(@_sums, @_scale)
-    @_outliers = Gather<axis = 1>(@_centred, @_wild)
-    @_exact = Pad(@_outliers, one_more, one)
-    @ = Gemm(@_exact, @_wild_weight_and_bias, @_scaled)
-"""
-_LAYER = """
-    asking = Slice(x, first, asked)
-    {query} {key} {value}
-    q_split = Reshape(query, split)
-    k_split = Reshape(key, split)
-    v_split = Reshape(value, split)
-    q = Transpose<perm = [1, 0, 2]>(q_split)
-    k = Transpose<perm = [1, 0, 2]>(k_split)
-    v = Transpose<perm = [1, 0, 2]>(v_split)
-    near_key = Gather<axis = 1>(by_key, near)
-    near_query = Gather<axis = 1>(by_query, near)
-    content = com.microsoft.FusedMatMul<transB = 1, alpha = {scale}>(q, k)
-    q_near = com.microsoft.FusedMatMul<transB = 1, alpha = {scale}>(q, near_key)
-    k_near = com.microsoft.FusedMatMul<transB = 1, alpha = {scale}>(k, near_query)
-    to_distance = GatherElements<axis = 2>(q_near, from_query)
-    k_distance = GatherElements<axis = 2>(k_near, from_key)
-    to_content = Transpose<perm = [0, 2, 1]>(k_distance)
-    scores = Sum(content, to_distance, to_content)
-    weights = Softmax(scores)
-    read_heads = MatMul(weights, v)
-    read_split = Transpose<perm = [1, 0, 2]>(read_heads)
-    read = Flatten(read_split)
-    {update}
-    attended = Add(update, asking)
-    middle = LayerNormalization<epsilon = {epsilon}>(attended, middle_weight, middle_bias)
-    {up}
-    active = com.microsoft.Gelu(up)
-    {down}
-    total = Add(down, middle)
-    y = LayerNormalization<epsilon = {epsilon}>(total, y_weight, y_bias)
-"""
-_LAYER_INPUTS = "float[] x, int64[1] asked, int64[] near, int32[] from_query, int32[] from_key"
-# Each of a layer's products: its module, and what it reads.
+_GRAPH = jinja2.Template(Path(__file__).with_name("deberta_int8.j2").read_text(encoding="utf-8"))
+# Each of a layer's products, and its module.
 _PRODUCTS = {
-    "query": ("attention.self.query_proj", "asking"),
-    "key": ("attention.self.key_proj", "x"),
-    "value": ("attention.self.value_proj", "x"),
-    "update": ("attention.output.dense", "read"),
-    "up": ("intermediate.dense", "middle"),
-    "down": ("output.dense", "active"),
+    "query": "attention.self.query_proj",
+    "key": "attention.self.key_proj",
+    "value": "attention.self.value_proj",
+    "update": "attention.output.dense",
+    "up": "intermediate.dense",
+    "down": "output.dense",
 }
 # With weights of seven bits, AVX2's sums of two products cannot overflow.
 _LARGEST = 63
@@ -176,8 +120,8 @@ _WILD = 16
 INT8_VERSION = 1
 
 
-def _graph(inputs: str, body: str, constants: dict[str, Tensor]) -> bytes:
-    model = parser.parse_model(_GRAPH.format(inputs=inputs, body=body))
+def _graph(step: str, constants: dict[str, Tensor], **numbers: float) -> bytes:
+    model = parser.parse_model(_GRAPH.render(numbers, step=step))
     model.graph.initializer.extend(
         numpy_helper.from_array(values.detach().numpy(), name) for name, values in constants.items()
     )
@@ -189,7 +133,7 @@ def _named(module: nn.Module, prefix: str = "") -> dict[str, Tensor]:
 
 
 def _product(name: str, layer: nn.Linear, sample: Tensor) -> dict[str, Tensor]:
-    """The constants of `_PRODUCT`. `sample` holds some of the layer's inputs, one per row.
+    """A product's constants. `sample` holds some of the layer's inputs, one per row.
 
     A few of DeBERTa's inputs are a hundred times the rest, and would leave those no digits. So
     the inputs' means, and the inputs that stray furthest from them, stay in float32.
@@ -211,19 +155,17 @@ def _product(name: str, layer: nn.Linear, sample: Tensor) -> dict[str, Tensor]:
 
 
 def _layer(network: Pass, layer: Any, seen: dict[Any, list[Tensor]]) -> bytes:
-    attention, parts = layer.attention.self, {}
+    attention = layer.attention.self
     constants = _named(layer.attention.output.LayerNorm, "middle_")
     constants |= _named(layer.output.LayerNorm, "y_")
-    for name, (path, source) in _PRODUCTS.items():
+    for name, path in _PRODUCTS.items():
         linear = layer.get_submodule(path)
         constants |= _product(name, linear, torch.cat(seen.pop(linear)))
-        parts[name] = _PRODUCT.replace("@", name).format(x=source)
     constants["by_query"] = _heads(attention, attention.query_proj(network.positions))
     constants["by_key"] = _heads(attention, attention.key_proj(network.positions))
     heads, _, size = constants["by_key"].shape
     constants["split"] = torch.tensor([0, heads, size])
-    body = _LAYER.format(scale=(3 * size) ** -0.5, epsilon=layer.output.LayerNorm.eps, **parts)
-    return _graph(_LAYER_INPUTS, body, constants)
+    return _graph("layer", constants, scale=(3 * size) ** -0.5, epsilon=layer.output.LayerNorm.eps)
 
 
 @torch.no_grad()
@@ -241,8 +183,8 @@ def quantise(module: Any, samples: Sequence[list[int]], folder: Path) -> None:
     embeddings = module.deberta.embeddings
     module.config.save_pretrained(folder)
     np.save(folder / "words.npy", embeddings.word_embeddings.weight.detach().numpy())
-    body = _EMBED.format(epsilon=embeddings.LayerNorm.eps)
-    (folder / "embed.onnx").write_bytes(_graph("float[] x", body, _named(embeddings.LayerNorm)))
+    first = _graph("embed", _named(embeddings.LayerNorm), epsilon=embeddings.LayerNorm.eps)
+    (folder / "embed.onnx").write_bytes(first)
     states = [network.embed(torch.tensor([ids])) for ids in samples]
     masks = [torch.ones(1, len(ids), dtype=torch.bool) for ids in samples]
     for depth, layer in enumerate(network.layers):
@@ -250,7 +192,7 @@ def quantise(module: Any, samples: Sequence[list[int]], folder: Path) -> None:
         states = list(map(step, states, masks))
         (folder / f"{depth}.onnx").write_bytes(_layer(network, layer, seen))
     constants = _named(module.pooler.dense, "dense_") | _named(module.classifier)
-    (folder / "head.onnx").write_bytes(_graph("float[] x", _HEAD, constants))
+    (folder / "head.onnx").write_bytes(_graph("head", constants))
 
 
 class Int8Pass:

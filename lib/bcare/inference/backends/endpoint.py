@@ -307,7 +307,5 @@ class Endpoint:
             return Refused(reason)  # an over-long or moderated text spoils only its own row
         wait = response.headers.get("retry-after", "")
         if wait.isdecimal() and int(wait) > LONGEST_WAIT:
-            return UserError(
-                f"{self.url} asks for a wait of {int(wait):,} seconds: run again then."
-            )
+            return UserError(f"{self.url} asks for a wait of {int(wait):,} seconds: try then.")
         return Busy(reason)
