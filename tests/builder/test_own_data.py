@@ -10,6 +10,7 @@ from bcare import UserError, compare, paths, stats
 from bcare.builder import running
 from bcare.chapter import notebook
 from bcare.commands import cli
+from bcare.commands.cli import main
 from bcare.experiment import datasets
 from bcare.experiment.study import Study
 from bcare.stance import risk_frames
@@ -53,7 +54,8 @@ def test_own_predictions_on_a_benchmark_need_no_call(tmp_path):
 def test_a_sweep_exports_each_run_gathers_them_and_resumes(tmp_path):
     expected, out = write(tmp_path / "mine.csv", FIVE), tmp_path / "sweep"
     fixed = {"datasets": str(tmp_path / "mine.csv"), "resamples": "50"}
-    running.sweep(CHAPTER, {"budget": ["10%"]}, fixed, out)
+    given = [word for pair in fixed.items() for word in ("-p", *pair)]
+    assert main(["sweep", CHAPTER.stem, "-g", "budget", "10%", *given, "--out", str(out)]) == 0
     (first,) = (out / "runs").glob("*.ipynb")
     made = first.stat().st_mtime_ns
     found = pd.read_csv(running.sweep(CHAPTER, {"budget": ["10%", "60"]}, fixed, out))
