@@ -1,8 +1,10 @@
 # Each target sets up what it needs in .venv, at the versions in constraints.txt.
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --constraint constraints.txt
+PIP := $(BIN)/python -m pip install --constraint constraints.txt --no-compile
 INSTALL := $(PIP) --quiet --editable
+# pip would do this on one core. Some packages ship files that are not meant to compile.
+COMPILE := $(BIN)/python -W ignore -m compileall -qq -j0 .venv/lib || true
 
 # llama.cpp from conda-forge, and the source package that carries its model converter.
 LLAMA_CPP := llama.cpp=9222=cpu*
@@ -69,10 +71,12 @@ $(BIN)/python:
 
 .venv/.book: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) .
+	@$(COMPILE)
 	@touch $@
 
 .venv/.lab: .venv/.book
 	$(INSTALL) ".[lab]"
+	@$(COMPILE)
 	@touch $@
 
 # On Linux, PyPI's PyTorch brings 2.7 GB of CUDA libraries, of no use without a GPU.
@@ -83,10 +87,12 @@ $(BIN)/python:
 		$(PIP) --no-deps --retries 0 --timeout 20 --index-url https://download.pytorch.org/whl/cpu torch \
 		|| echo "No CPU build of PyTorch could be had, so this downloads the CUDA build."; fi
 	$(PIP) --editable ".[models]"
+	@$(COMPILE)
 	@touch $@
 
 .venv/.dev: .venv/.models
 	$(INSTALL) ".[lab,ppi,grading,dev]"
+	@$(COMPILE)
 	@touch $@
 
 $(LLAMA_SERVER):

@@ -52,7 +52,8 @@ def train(how: dict[str, Any], rows: pd.DataFrame, out: Path) -> None:
     model.read_in_int8(rows)
     model.fit(rows, rows[EVIDENCE], 1, how["rate"])
     model.save(out, how["kept"])
-    adapters.write_manifest(out, labels=LABELS, **how, rows=len(rows))
+    origin: dict[str, Any] = how | {"rows": len(rows)}
+    adapters.write_manifest(out, labels=LABELS, **origin)
 
 
 if __name__ == "__main__":

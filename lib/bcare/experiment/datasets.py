@@ -59,7 +59,8 @@ _ANNOTATORS = ["label1", "label2", "label3"]
 def describe(name: str, split: str = "test") -> Dataset:
     """The entry for a dataset, or for a user's file, that has this split."""
     if (found := _own(name) if own.is_file(name) else CATALOGUE.get(name)) is None:
-        raise UserError(f"There is no dataset {name!r}: name a file, or {', '.join(CATALOGUE)}.")
+        known = ", ".join(CATALOGUE)
+        raise UserError(f"There is no dataset {name!r}: name a file, or choose from {known}.")
     if split not in found.files:
         raise UserError(f"{name} has no {split!r} split: choose from {', '.join(found.files)}.")
     return found

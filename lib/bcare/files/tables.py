@@ -348,7 +348,7 @@ def _json_lines(path: Path, encoding: str) -> pd.DataFrame:
             record = json.loads(line.strip() or "{}")
             records[number] = {name: _text(value) for name, value in record.items()}
         except (ValueError, AttributeError):
-            raise UserError(f"Line {number} of {path} is not a JSON object: mend it.") from None
+            raise UserError(f"Line {number} of {path} must be a whole JSON object.") from None
     return pd.DataFrame(list(records.values()), index=list(records), dtype=str).fillna("")
 
 

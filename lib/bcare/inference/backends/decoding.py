@@ -79,6 +79,7 @@ class Network:
         self.module = module
         self.causal = not module.config.is_encoder_decoder
         accepted = inspect.signature(module.forward).parameters
+        self._cache_name = "cache" if "cache" in accepted else "past_key_values"  # its older name
         self._optional = {"position_ids", "logits_to_keep"} & set(accepted)
         self._prefix = functools.lru_cache(maxsize=4)(self._read_prefix)
         self._cache: Any = None
@@ -97,7 +98,7 @@ class Network:
         return torch.from_numpy(np.array(values, dtype=np.int64)).to(self.module.device)
 
     def _forward(self, ids: torch.Tensor, watch: bool = False) -> torch.Tensor:
-        inputs = {"past_key_values": self._cache, "use_cache": True}
+        inputs = {self._cache_name: self._cache, "use_cache": True}
         if self.causal:
             positions = (self._mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
             optional = {"position_ids": positions, "logits_to_keep": 1}
@@ -108,7 +109,7 @@ class Network:
         output = self.module(attention_mask=self._mask, **inputs)
         layers = output.get("hidden_states" if self.causal else "decoder_hidden_states")
         self._states = layers[len(layers) // 2][:, -1].tolist() if watch else []
-        self._cache = output.past_key_values
+        self._cache = output[self._cache_name]
         return torch.log_softmax(output.logits[:, -1].float(), dim=-1)
 
     def _read_prefix(self, ids: tuple[int, ...]) -> Any:
