@@ -10,7 +10,6 @@ from bcare import UserError, compare, paths, stats
 from bcare.builder import running
 from bcare.chapter import notebook
 from bcare.commands import cli
-from bcare.commands.cli import main
 from bcare.experiment import datasets
 from bcare.experiment.study import Study
 from bcare.stance import risk_frames
@@ -55,7 +54,7 @@ def test_a_sweep_exports_each_run_gathers_them_and_resumes(tmp_path):
     expected, out = write(tmp_path / "mine.csv", FIVE), tmp_path / "sweep"
     fixed = {"datasets": str(tmp_path / "mine.csv"), "resamples": "50"}
     given = [word for pair in fixed.items() for word in ("-p", *pair)]
-    assert main(["sweep", CHAPTER.stem, "-g", "budget", "10%", *given, "--out", str(out)]) == 0
+    assert cli.main(["sweep", CHAPTER.stem, "-g", "budget", "10%", *given, "--out", str(out)]) == 0
     (first,) = (out / "runs").glob("*.ipynb")
     made = first.stat().st_mtime_ns
     found = pd.read_csv(running.sweep(CHAPTER, {"budget": ["10%", "60"]}, fixed, out))

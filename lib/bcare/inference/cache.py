@@ -22,8 +22,9 @@ def digest(value: object) -> str:
 def _transaction() -> Iterator[sqlite3.Connection]:
     path = paths.work() / "calls.sqlite"
     path.parent.mkdir(parents=True, exist_ok=True)
-    with suppress(OSError):  # it is another user's, or on a read-only disk
+    if not path.exists():
         path.touch(0o600)  # replies can quote texts, so only its owner may read it
+    with suppress(OSError):  # it is another user's, or on a read-only disk
         path.chmod(0o600)
     try:
         with closing(sqlite3.connect(path, timeout=120)) as database, database:

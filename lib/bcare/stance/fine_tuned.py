@@ -40,8 +40,6 @@ def probabilities(
 
     Each batch of training, and each text of each run, counts as one call toward `max_calls`.
     """
-    with checkpoints.extra():
-        from bcare.inference.backends.training import Lora
     parts = []
     for dataset, rows in examples.groupby("dataset"):
         key, labels = [models.pin(ENCODER), recipe(model, dataset)], datasets.labels(dataset)
@@ -49,6 +47,8 @@ def probabilities(
         steps = 0 if (folder / adapters.WEIGHTS).exists() else EPOCHS * math.ceil(ROWS / 16)
         found = np.full((len(rows), len(labels)), 1 / len(labels))
         if calls.allow(ENCODER, [key, passes], steps + len(rows) * max(1, passes), max_calls):
+            with checkpoints.extra():
+                from bcare.inference.backends.training import Lora
             if steps:
                 train = datasets.in_panel_order(datasets.load(dataset, "train"), "train").head(ROWS)
                 new = Lora(ENCODER, len(labels), layers=LAYERS, seed=SEEDS.index(model))

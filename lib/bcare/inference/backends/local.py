@@ -229,7 +229,7 @@ class PairModel(LocalModel):
     @property
     def labels(self) -> dict[str, int]:
         """The position of each output, by its name."""
-        found = {x.lower(): i for i, x in self.network.config.id2label.items()}
+        found = {x.lower(): i for i, x in self.checkpoint.load("AutoConfig").id2label.items()}
         if "not_entailment" in found:  # a model with two labels, such as a zero-shot one
             found.setdefault("contradiction", found["not_entailment"])
         return found
