@@ -1,4 +1,6 @@
 import os
+import tempfile
+from functools import partial
 
 import pytest
 
@@ -16,6 +18,17 @@ def downloads():
     for name in ("sources", "int8"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     return folder
+
+
+@pytest.fixture
+def execute_notebook():
+    """papermill's own, with a kernel that cannot lose its ports to another job's."""
+    import papermill
+
+    from bcare.builder import running
+
+    with tempfile.TemporaryDirectory(dir="/tmp" if os.name == "posix" else None) as folder:
+        yield partial(papermill.execute_notebook, config=running.kernel_config(folder))
 
 
 @pytest.fixture(autouse=True)

@@ -1,14 +1,19 @@
 """The builder and the notebooks' parameters, on a one-chapter book and on a real chapter."""
 
+import os
 import re
 import shutil
+import socket
 import subprocess
+import tempfile
+from pathlib import Path
 
 import nbformat
 import pandas as pd
 import papermill
 import pytest
 from filelock import FileLock
+from jupyter_client.connect import LocalPortCache
 from markdown_it import MarkdownIt
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
@@ -90,6 +95,21 @@ time.sleep(0.3)"""
     monkeypatch.setattr(running, "JOBS", 2)
     running.execute_all([(x, small_book / x.name, {}) for x in edition.read(book.home())])
     assert sorted(path.stem for path in small_book.iterdir()) == ["first", "second"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.name != "posix", reason="only there do kernels use no ports")
+def test_a_chapter_runs_though_its_ports_are_taken_and_tmpdir_is_long(small_book, monkeypatch):
+    write_chapter("1")
+    folder = Path("long" * 30).resolve()
+    folder.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        monkeypatch.setattr(
+            LocalPortCache, "find_available_port", lambda *_: taken.getsockname()[1]
+        )
+        running.execute_all([(x, small_book / x.name, {}) for x in edition.read(book.home())])
+    assert [path.name for path in small_book.iterdir()] == ["only.ipynb"]
 
 
 @pytest.mark.slow
@@ -286,17 +306,15 @@ def test_markup_in_a_text_stays_text():
 
 
 @pytest.mark.slow
-def test_plain_papermill_obeys_parameters_and_refuses_a_misspelt_one(tmp_path):
+def test_plain_papermill_obeys_parameters_and_refuses_a_misspelt_one(execute_notebook, tmp_path):
     chapter, out = paths.HOME / "notebooks" / "04_ranking_errors.ipynb", tmp_path / "out.ipynb"
     given = {"datasets": "covid19,pstance", "models": "tfidf", "verifier": "large", "limit": "all"}
-    papermill.execute_notebook(
-        chapter, out, given | {"budget": 0.1, "resamples": 50, "refresh": "false"}
-    )
+    execute_notebook(chapter, out, given | {"budget": 0.1, "resamples": 50, "refresh": "false"})
     page = out.read_text()
     assert "all 2,957 test examples" in page
     assert "27.5%" in page  # the reference EC@10 on covid19
     with pytest.raises(papermill.PapermillExecutionError, match="no parameter 'budgt'"):
-        papermill.execute_notebook(chapter, out, {"budgt": 0.1})
+        execute_notebook(chapter, out, {"budgt": 0.1})
 
 
 @pytest.mark.slow

@@ -11,7 +11,6 @@ from unittest import mock
 
 import nbformat
 import pandas as pd
-import papermill
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -151,10 +150,10 @@ def test_the_lab_runs_in_jupyterlab_through_to_its_marks(lab, page, tmp_path):
     )
 
 
-def test_chapter_4_runs_unsolved_on_the_values_that_the_guide_suggests(tmp_path):
+def test_chapter_4_runs_unsolved_on_the_values_that_the_guide_suggests(execute_notebook, tmp_path):
     nbformat.write(exercises.for_students(RANKING), tmp_path / RANKING.name)
     given = {"datasets": ["classroom"], "models": "TF-IDF,flan-t5-base", "seed": 7, "budget": 1}
-    ran = papermill.execute_notebook(tmp_path / RANKING.name, None, given | {"resamples": 50})
+    ran = execute_notebook(tmp_path / RANKING.name, None, given | {"resamples": 50})
     checks = [
         "".join(x.text for x in cell.outputs)
         for cell in ran.cells

@@ -10,7 +10,6 @@ from pathlib import Path
 import nbformat
 import numpy as np
 import pandas as pd
-import papermill
 import pytest
 from markdown_it import MarkdownIt
 from playwright.sync_api import expect, sync_playwright
@@ -588,7 +587,9 @@ def test_the_page_loads_nothing_runs_nothing_and_fits_a_phone(finished, tmp_path
 
 
 @pytest.mark.slow
-def test_the_chapter_joins_a_teams_review_and_saves_no_text_or_path(frame, tmp_path):
+def test_the_chapter_joins_a_teams_review_and_saves_no_text_or_path(
+    execute_notebook, frame, tmp_path
+):
     frame.rename(columns={"text": "Body"}).to_csv(tmp_path / "mine.csv", index=False)
     ranked = bcare.rank(tmp_path / "mine.csv", budget=50, column="text=Body")
     options = {"audit": 20, "seed": 3, "reviewers": "A,B", "overlap": 0.5, "column": "text=Body"}
@@ -598,7 +599,7 @@ def test_the_chapter_joins_a_teams_review_and_saves_no_text_or_path(frame, tmp_p
     team.decide(shared, "NONE", reviewer="B")
     manifest = json.loads((team.folder / "review.json").read_text())
     values = {"file": "mine.csv", "columns": ["text=Body"], "out": "team", "reviewer": "A"}
-    done = papermill.execute_notebook(CHAPTER, None, values, cwd=tmp_path, progress_bar=False)
+    done = execute_notebook(CHAPTER, None, values, cwd=tmp_path, progress_bar=False)
     saved = json.dumps([cell.get("outputs") for cell in done.cells])
     assert "A review of 50 of 400 rows" in saved and "disputed.xlsx" in saved
     assert "private words" not in saved and str(tmp_path) not in saved

@@ -6,7 +6,6 @@ import subprocess
 import nbformat
 import openpyxl
 import pandas as pd
-import papermill
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from scipy.stats import hypergeom
@@ -29,8 +28,8 @@ def review(tmp_path):
 
 
 @pytest.mark.slow
-def test_an_unattended_run_leaves_a_sentence_and_no_widget(review, tmp_path):
-    done = papermill.execute_notebook(tmp_path / "panel.ipynb", None, cwd=tmp_path)
+def test_an_unattended_run_leaves_a_sentence_and_no_widget(execute_notebook, review, tmp_path):
+    done = execute_notebook(tmp_path / "panel.ipynb", None, cwd=tmp_path)
     (output,) = done.cells[0].outputs
     assert list(output.data) == ["text/plain"] and "JupyterLab" in output.data["text/plain"]
     # Widget state is what makes a rendered page fetch scripts.

@@ -8,12 +8,14 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import papermill
 from nbclient.exceptions import DeadKernelError
+from traitlets.config import Config
 
 from bcare import paths
 from bcare.chapter import parameters
@@ -33,11 +35,12 @@ def execute_all(runs: Iterable[Run], variables: Mapping[str, str] = {}) -> None:
 
     The first failure, or Ctrl-C, ends the other runs. A result appears only once it is whole.
     """
-    with tempfile.TemporaryDirectory() as folder:
+    # A socket's path may have only about 100 bytes, and TMPDIR may be longer.
+    with tempfile.TemporaryDirectory(dir="/tmp" if os.name == "posix" else None) as folder:
         # NumPy's idle threads spin, and would take the cores from the other chapters.
         environment = {calls.TURN: f"{folder}/turn", "OPENBLAS_NUM_THREADS": "1", **variables}
         with multiprocessing.Pool(JOBS, _enter, [environment]) as pool:
-            list(pool.imap_unordered(_execute, runs))
+            list(pool.imap_unordered(partial(_execute, folder), runs))
 
 
 def _enter(environment: dict[str, str]) -> None:
@@ -52,7 +55,13 @@ def _enter(environment: dict[str, str]) -> None:
     threading.Thread(target=follow, daemon=True).start()
 
 
-def _execute(run: Run) -> None:
+def kernel_config(folder: str) -> Config:
+    """Sockets in `folder`. Jupyter frees the ports that it picks, so two kernels may get one."""
+    sockets = {"transport": "ipc", "ip": f"{folder}/{os.getpid()}"}
+    return Config(KernelManager=sockets if os.name == "posix" else {})
+
+
+def _execute(folder: str, run: Run) -> None:
     notebook, result, values = run
     print(f"Running {notebook.stem}\n", end="", file=sys.stderr)  # one write, among several writers
     result.parent.mkdir(parents=True, exist_ok=True)
@@ -61,6 +70,7 @@ def _execute(run: Run) -> None:
         papermill.execute_notebook(
             notebook, draft, values, progress_bar=False, request_save_on_cell_execute=False,
             stderr_file=sys.stderr, extra_arguments=["--log-level=CRITICAL"],
+            config=kernel_config(folder),
         )  # fmt: skip
     except papermill.PapermillExecutionError as error:
         reason = f"{error.ename}: {error.evalue} (see {draft})"
