@@ -248,6 +248,19 @@ def test_a_server_that_only_gives_errors_stops_the_run(server, monkeypatch):
     assert len(server.bodies) == endpoint.DOWN_AFTER * endpoint.ATTEMPTS
 
 
+@pytest.mark.parametrize("status", [400, 500])
+def test_texts_that_always_fail_stop_no_run_unless_any_text_would(server, monkeypatch, status):
+    monkeypatch.setenv("BCARE_CONCURRENCY", "1")
+    requests = [*(rate(f"odd {i}") for i in range(endpoint.DOWN_AFTER + 1)), rate("plain")]
+    server.respond = lambda body: error(status)
+    with pytest.raises(UserError, match="refuses every request"):
+        ask(server, *requests)
+    server.respond = lambda body: error(status) if "odd" in message(body) else completion()
+    *odd, plain = ask(server, *requests)
+    assert all(f"error {status}" in reply["failure"] for reply in odd)
+    assert plain["texts"] == [RATING]
+
+
 def test_concurrency_is_reached_and_not_passed_and_replies_keep_their_rows(server, monkeypatch):
     monkeypatch.setenv("BCARE_CONCURRENCY", "4")
     together, room = threading.Barrier(4, timeout=60), threading.Semaphore(4)

@@ -42,11 +42,11 @@ _NAMED = re.compile(
 
 
 class Busy(Unusable):
-    """A time-out, a rate limit or a server's error, which lasted through all attempts."""
+    """A time-out, a rate limit or a server's outage, which lasted through all attempts."""
 
 
 class Refused(Unusable):
-    """A status such as 400 or 403, which may concern one text or every request."""
+    """A status such as 400, 403 or 500, which may concern one text or every request."""
 
 
 def _address(model: str) -> re.Match[str]:
@@ -303,7 +303,7 @@ class Endpoint:
                 f"{self.url} does not serve {self.name} ({reason}): check the model's name, and "
                 "the URL, which usually ends in /v1."
             )
-        if status not in (408, 409, 429) and status < 500:
+        if status not in (408, 409, 429) and status <= 500:
             return Refused(reason)  # an over-long or moderated text spoils only its own row
         wait = response.headers.get("retry-after", "")
         if wait.isdecimal() and int(wait) > LONGEST_WAIT:
