@@ -24,11 +24,11 @@ def downloads():
 def execute_notebook():
     """papermill's own, with a kernel that cannot lose its ports to another job's."""
     import papermill
-
-    from bcare.builder import running
+    from traitlets.config import Config
 
     with tempfile.TemporaryDirectory(dir="/tmp" if os.name == "posix" else None) as folder:
-        yield partial(papermill.execute_notebook, config=running.kernel_config(folder))
+        sockets = {"transport": "ipc", "ip": f"{folder}/kernel"} if os.name == "posix" else {}
+        yield partial(papermill.execute_notebook, config=Config(KernelManager=sockets))
 
 
 @pytest.fixture(autouse=True)

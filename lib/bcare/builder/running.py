@@ -8,7 +8,6 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +39,7 @@ def execute_all(runs: Iterable[Run], variables: Mapping[str, str] = {}) -> None:
         # NumPy's idle threads spin, and would take the cores from the other chapters.
         environment = {calls.TURN: f"{folder}/turn", "OPENBLAS_NUM_THREADS": "1", **variables}
         with multiprocessing.Pool(JOBS, _enter, [environment]) as pool:
-            list(pool.imap_unordered(partial(_execute, folder), runs))
+            list(pool.imap_unordered(_execute, [(run, folder) for run in runs]))
 
 
 def _enter(environment: dict[str, str]) -> None:
@@ -55,22 +54,18 @@ def _enter(environment: dict[str, str]) -> None:
     threading.Thread(target=follow, daemon=True).start()
 
 
-def kernel_config(folder: str) -> Config:
-    """Sockets in `folder`. Jupyter frees the ports that it picks, so two kernels may get one."""
-    sockets = {"transport": "ipc", "ip": f"{folder}/{os.getpid()}"}
-    return Config(KernelManager=sockets if os.name == "posix" else {})
-
-
-def _execute(folder: str, run: Run) -> None:
-    notebook, result, values = run
+def _execute(job: tuple[Run, str]) -> None:
+    (notebook, result, values), folder = job
     print(f"Running {notebook.stem}\n", end="", file=sys.stderr)  # one write, among several writers
     result.parent.mkdir(parents=True, exist_ok=True)
     draft = result.with_suffix(".unfinished.ipynb")
+    # Jupyter frees the ports that it picks, so two kernels could get the same: use files instead.
+    sockets = {"transport": "ipc", "ip": f"{folder}/{os.getpid()}"} if os.name == "posix" else {}
     try:
         papermill.execute_notebook(
             notebook, draft, values, progress_bar=False, request_save_on_cell_execute=False,
             stderr_file=sys.stderr, extra_arguments=["--log-level=CRITICAL"],
-            config=kernel_config(folder),
+            config=Config(KernelManager=sockets),
         )  # fmt: skip
     except papermill.PapermillExecutionError as error:
         reason = f"{error.ename}: {error.evalue} (see {draft})"
