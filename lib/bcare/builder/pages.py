@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,6 @@ import jinja2
 from myst_parser.mdit_to_docutils.base import default_slugify
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell
-from tabulate import tabulate
 
 from bcare import paths
 from bcare.builder.study_plan import PLAN
@@ -20,6 +19,7 @@ from bcare.chapter.exercises import is_beginning, tags
 from bcare.chapter.notebook import CLAIMS_KEY, FINDINGS_KEY, WIDTH_KEY, plain
 from bcare.experiment import table_store
 from bcare.inference import models
+from bcare.review.wording import tabulated
 
 TEMPLATES = Path(__file__).parent / "templates"
 # On the cell whose outputs open the page.
@@ -119,7 +119,7 @@ def without_running(chapters: Chapters, claims: list[Entry]) -> dict[str, str]:
         parts[f"scorecard{suffix}"] = scorecard.table([x for x in claims if x["whose"] == whose])
     planned = {part.name: part.rows for part in PLAN}
     rows = [(f"`{x}`", f"{table_store.covered(x):,}", f"{planned[x]:,}") for x in planned]
-    parts["coverage"] = _markdown(rows, ["Part", "Rows per dataset recorded", "Planned"])
+    parts["coverage"] = tabulated(rows, ["Part", "Rows per dataset recorded", "Planned"])
     return parts | {"tables": _costs()}
 
 
@@ -131,10 +131,6 @@ def _quoted(output: NotebookNode) -> str:
         page = f'<div class="cell_output"><div class="output text_html">{output.data["text/html"]}'
         return f"```{{raw}} html\n{page}</div></div>\n```"
     return re.sub(r"\]\((?=\w+\.ipynb)", "](../notebooks/", output.data.get("text/markdown", ""))
-
-
-def _markdown(rows: Iterable[Any], headings: list[str]) -> str:
-    return tabulate(rows, headings, "pipe", disable_numparse=True)
 
 
 def _link(chapter: Path, word: str = "") -> str:
@@ -153,7 +149,7 @@ def _parameters(chapters: Chapters) -> str:
             key = (f"`{name}`", plain(shown) or "(empty)", plain(comments.get(name, "")))
             sharing[key].append(_link(path))
     rows = sorted((*key, ", ".join(links)) for key, links in sharing.items())
-    return _markdown(rows, ["Parameter", "Default", "Meaning", "Chapters"])
+    return tabulated(rows, ["Parameter", "Default", "Meaning", "Chapters"])
 
 
 def _costs() -> str:

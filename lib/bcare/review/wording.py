@@ -3,16 +3,19 @@
 import math
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import jinja2
 import pandas as pd
+from tabulate import tabulate
 
 from bcare import estimates
 
 # With fewer labelled rows in its audit, an estimate is mostly luck, and only its range is shown.
 ENOUGH = 30
 GROUPS_SHOWN = 30
+tabulated = partial(tabulate, tablefmt="pipe", disable_numparse=True)
 _MARKUP = re.compile(r"[^\w\s.,'%/()?-]|(?<![^\W_])_|_(?![^\W_])|\.(?=[^\W\d])")
 
 
@@ -45,10 +48,6 @@ def _between(low: float, high: float) -> str:
     )
 
 
-def _table(headings: list[str], lines: list[list[str]]) -> str:
-    return pd.DataFrame(lines, columns=headings).to_markdown(index=False, disable_numparse=True)
-
-
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("bcare.review"),
     autoescape=jinja2.select_autoescape(["html", "xml"]),
@@ -59,7 +58,7 @@ _TEMPLATES = jinja2.Environment(
     keep_trailing_newline=True,
 )
 _TEMPLATES.filters |= {"count": _count, "up": _up, "percent": lambda share: f"{100 * share:g}%"}
-_TEMPLATES.globals |= {"between": _between, "known": pd.notna, "tabulated": _table}
+_TEMPLATES.globals |= {"between": _between, "known": pd.notna, "tabulated": tabulated}
 _TEMPLATES.globals |= {"estimates": estimates, "enough": ENOUGH}
 
 
